@@ -1,0 +1,35 @@
+"""Image-text retrieval, from your own files to a registered model. Every `csan` command is a function here."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from csan_dist.datasets import inspect_dataset as inspect_dataset
+    from csan_dist.retrieval.metrics import mean_average_precision as mean_average_precision
+    from csan_dist.saved_models import evaluate as evaluate
+    from csan_dist.saved_models import load_model as load_model
+    from csan_dist.tracking.mirror import sync as sync
+    from csan_dist.training.run import train as train
+    from data_loaders.errors import UserError as UserError
+
+# Imported on first use: torch, Ray and MLflow take seconds, and most commands need only some of them.
+_HOMES = {
+    "UserError": "data_loaders.errors",
+    "evaluate": "csan_dist.saved_models",
+    "inspect_dataset": "csan_dist.datasets",
+    "load_model": "csan_dist.saved_models",
+    "mean_average_precision": "csan_dist.retrieval.metrics",
+    "sync": "csan_dist.tracking.mirror",
+    "train": "csan_dist.training.run",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

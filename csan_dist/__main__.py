@@ -1,0 +1,3 @@
+from csan_dist.cli.app import main
+
+main()

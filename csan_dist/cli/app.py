@@ -1,0 +1,38 @@
+"""The `csan` command."""
+
+import signal
+import sys
+
+import typer
+
+from csan_dist.cli import inspect
+from data_loaders.errors import UserError
+
+app = typer.Typer(
+    help="Image-text retrieval: from your own files to a registered model.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("inspect")(inspect.command)
+
+
+@app.callback()
+def _stop_cleanly_on_sigterm() -> None:
+    # Looked up on arrival: Ray Train replaces the Ctrl-C handler with one that also stops its workers.
+    def as_interrupt(number: int, frame: object) -> None:
+        handler = signal.getsignal(signal.SIGINT)
+        (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, None)
+
+    signal.signal(signal.SIGTERM, as_interrupt)
+
+
+def main() -> None:
+    try:
+        app(prog_name="csan")
+    except (UserError, OSError) as error:
+        from data_loaders.storage import redact
+
+        print(f"Error: {redact(str(error))}", file=sys.stderr)
+        sys.exit(2)

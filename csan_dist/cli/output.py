@@ -1,0 +1,40 @@
+"""What the commands share in how they print."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+Result = TypeVar("Result", bound="BaseModel")
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
+DatasetArgument = Annotated[str, typer.Argument(metavar="DATASET", help="A dataset folder, or an s3:// or gs:// URI.")]
+
+
+def run_and_print(work: Callable[[], Result], describe: Callable[[Result], str], as_json: bool) -> None:
+    """Only the result reaches standard output; progress and libraries' chatter go to standard error."""
+    with redirect_stdout(sys.stderr), _log_to_stderr():
+        result = work()
+    print(result.model_dump_json() if as_json else describe(result))
+
+
+@contextmanager
+def _log_to_stderr() -> Iterator[None]:
+    import logging
+
+    handler = logging.StreamHandler(sys.stderr)
+    loggers = [logging.getLogger(package) for package in ("csan_dist", "data_loaders")]
+    for logger in loggers:
+        logger.setLevel(logging.INFO)
+        logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeHandler(handler)

@@ -1,0 +1,41 @@
+"""What a stored dataset holds."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from data_loaders.dataset import Dataset
+from data_loaders.storage import Address
+
+
+class DatasetSummary(BaseModel, frozen=True):
+    dataset: str
+    splits: dict[str, int]
+    image_dim: int
+    text_dim: int
+    classes: list[str]
+    multi_label: bool
+    unlabelled: int
+    shards: int
+    bytes: int
+    fingerprint: str
+    encoders: dict[str, Any]
+    notes: list[str]
+
+
+def inspect_dataset(dataset: Address, *, verify: bool = False) -> DatasetSummary:
+    """Describe a dataset. With `verify`, also read every value back and compare it with the manifest's checksums."""
+    opened = Dataset.open(dataset)
+    if verify:
+        opened.check(content=True)
+    manifest = opened.manifest
+    shards = [shard for split in manifest.splits.values() for shard in split.shards]
+    return DatasetSummary(
+        dataset=str(opened.location),
+        splits={name: split.rows for name, split in manifest.splits.items()},
+        unlabelled=sum(int((~opened.labels(name).labelled).sum()) for name in manifest.splits),
+        shards=len(shards),
+        bytes=sum(shard.size for shard in shards),
+        fingerprint=manifest.fingerprint,
+        **manifest.model_dump(include={"image_dim", "text_dim", "classes", "multi_label", "encoders", "notes"}),
+    )

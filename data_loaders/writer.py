@@ -1,0 +1,120 @@
+"""Writes pairs as a dataset, in their own order and in bounded memory."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from data_loaders.errors import UserError
+from data_loaders.manifest import CHECKSUM_KEY, MANIFEST, Manifest, Shard, Split, content_checksum, to_column
+from data_loaders.pairs import MODALITIES, Modality, Pairs
+from data_loaders.splits import SPLITS
+from data_loaders.storage import Location
+
+SHARD_BYTES = 64 << 20
+READ_BYTES = 32 << 20
+
+
+def write_dataset(
+    pairs: Pairs, out: Location, *, shard_bytes: int = SHARD_BYTES, on_rows: Callable[[int], None] = lambda rows: None
+) -> None:
+    """Write the dataset whole, or leave nothing. `on_rows` hears of each batch of rows that is done."""
+    row_bytes = 4 * (pairs.image.shape[1] + pairs.text.shape[1])
+    multi_label = pairs.labels.is_multi
+    with out.new_folder() as folder:
+        sizes = {name: int((pairs.splits == name).sum()) for name in SPLITS}
+        writers = {name: _SplitWriter(folder, name, rows, shard_bytes // row_bytes) for name, rows in sizes.items()}
+        step = max(1, READ_BYTES // row_bytes)
+        for start in range(0, len(pairs.ids), step):
+            rows = slice(start, start + step)
+            table = _table(pairs, rows, multi_label)
+            for name, writer in writers.items():
+                chosen = pairs.splits[rows] == name
+                writer.add(table if chosen.all() else table.filter(pa.array(chosen)))
+            on_rows(len(table))
+        manifest = Manifest(
+            image_dim=pairs.image.shape[1],
+            text_dim=pairs.text.shape[1],
+            classes=list(pairs.labels.classes),
+            multi_label=multi_label,
+            splits={name: writer.close() for name, writer in writers.items() if sizes[name]},
+            encoders=dict(pairs.encoders),
+            notes=list(pairs.notes),
+        )
+        (folder / MANIFEST).write_json(manifest.model_dump(), durable=True)
+
+
+def _table(pairs: Pairs, rows: slice, multi_label: bool) -> pa.Table:
+    names = pairs.labels[rows].names()
+    if multi_label:
+        labels = pa.array(names, pa.list_(pa.string()))
+    else:
+        labels = pa.array([row[0] if row else None for row in names], pa.string())
+    return pa.table(
+        {
+            "id": pa.array(pairs.ids[rows], pa.string()),
+            **{modality: to_column(_features(pairs, modality, rows)) for modality in MODALITIES},
+            "label": labels,
+            "split": pa.array(pairs.splits[rows], pa.string()),
+            **{name: pa.array(values[rows], pa.string()) for name, values in pairs.extras.items()},
+        }
+    )
+
+
+def _features(pairs: Pairs, modality: Modality, rows: slice) -> np.ndarray:
+    """The rows in their own precision, up to float32."""
+    matrix = getattr(pairs, modality)[rows]
+    if matrix.dtype == bool:
+        return np.ascontiguousarray(matrix, dtype=np.uint8)
+    with np.errstate(over="ignore"):
+        stored = np.ascontiguousarray(matrix, matrix.dtype.newbyteorder("=") if matrix.itemsize <= 2 else np.float32)
+    finite = np.isfinite(stored).all(axis=1)
+    if not finite.all():
+        row = rows.start + int(finite.argmin())
+        raise UserError(f"Row {row} of the {modality} features holds NaN, infinity or a value too large for float32.")
+    return stored
+
+
+class _SplitWriter:
+    def __init__(self, folder: Location, name: str, rows: int, shard_rows: int) -> None:
+        self._folder = folder
+        self._name = name
+        # Enough blocks to share a small split evenly, and large enough ones to read a large split fast.
+        self._block_rows = min(max(rows // 128, 16), 128)
+        self._shard_rows = max(1, shard_rows // self._block_rows) * self._block_rows
+        self._waiting: list[pa.Table] = []
+        self._shards: list[Shard] = []
+
+    def add(self, table: pa.Table) -> None:
+        if len(table):
+            self._waiting.append(table)
+        while sum(map(len, self._waiting)) >= self._shard_rows:
+            self._write_shard()
+
+    def close(self) -> Split:
+        if self._waiting:
+            self._write_shard()
+        return Split(block_rows=self._block_rows, shards=self._shards)
+
+    def _write_shard(self) -> None:
+        waiting = pa.concat_tables(self._waiting)
+        table = waiting.slice(0, self._shard_rows)
+        self._waiting = [waiting.slice(len(table))] if len(waiting) > len(table) else []
+        checksum = content_checksum(table)
+        # Parquet widens small integers to 32 bits; a dictionary shrinks them again.
+        integer_columns = [f"{m}.list.element" for m in MODALITIES if pa.types.is_integer(table[m].type.value_type)]
+        sink = pa.BufferOutputStream()
+        pq.write_table(
+            table.replace_schema_metadata({CHECKSUM_KEY: checksum}),
+            sink,
+            row_group_size=self._block_rows,
+            compression="none",
+            use_dictionary=integer_columns,
+            write_statistics=False,
+            write_page_checksum=True,
+        )
+        content = sink.getvalue()
+        file = f"{self._name}-{len(self._shards):05d}.parquet"
+        (self._folder / file).write(memoryview(content))
+        self._shards.append(Shard(file=file, rows=len(table), size=content.size, sha256=checksum))
