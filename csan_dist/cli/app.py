@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from csan_dist.cli import inspect
+from csan_dist.cli import import_, inspect
 from data_loaders.errors import UserError
 
 app = typer.Typer(
@@ -15,6 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command("import")(import_.command)
 app.command("inspect")(inspect.command)
 
 

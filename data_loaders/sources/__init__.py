@@ -1,0 +1,1 @@
+"""What users hold (feature files, tables, images with captions), turned into `Pairs`."""

@@ -1,0 +1,135 @@
+"""Delimited text as people and spreadsheets save it."""
+
+import csv
+import itertools
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+from data_loaders.errors import UserError
+from data_loaders.storage import Address
+
+DELIMITERS = ",;\t|"
+HEADER_WITHIN_LINES = 30
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    columns: dict[str, list[str]]
+    """Cells without surrounding space, under their header as `column_name` spells it."""
+    lines: list[int]
+    """The line on which each row starts, counted from 1 as an editor does."""
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, name: str) -> list[str]:
+        if column_name(name) not in self.columns:
+            raise UserError(f"{self.path} has no column {name!r}. Its columns: {', '.join(self.columns)}.")
+        return self.columns[column_name(name)]
+
+    def where(self, row: int) -> str:
+        return f"{self.path}, line {self.lines[row]}"
+
+
+def read_table(path: Address, required: Sequence[str], synonyms: Mapping[str, Sequence[str]] | None = None) -> Table:
+    """Read a table whose header names the `required` columns, in any case and order.
+
+    The header decides the delimiter. Titles above it, repeats of it and blank rows are skipped.
+    `synonyms` gives other headers under which a column may stand, best first.
+    """
+    table = find_table(path, [required], synonyms)
+    if table is None:
+        with open_text(Path(path)) as file:
+            first = next((line.strip() for line in file if line.strip()), "")
+        found = f"It starts with {first[:80]!r}." if first else "It is empty."
+        raise UserError(f"{path} needs a header row with the columns: {', '.join(required)}. {found}")
+    return table
+
+
+def find_table(
+    path: Address, headers: Collection[Sequence[str]], synonyms: Mapping[str, Sequence[str]] | None = None
+) -> Table | None:
+    """As `read_table`, under the first row that holds all the names of one of `headers`; None if no row does."""
+    path = Path(path).expanduser()
+    with open_text(path) as file:
+        head = list(itertools.islice(file, HEADER_WITHIN_LINES))
+        for number, line in enumerate(head, start=1):
+            # The delimiter that gives the most cells goes first: a header of one word fits them all.
+            for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
+                names = _header_names(line, delimiter, synonyms or {})
+                if any(set(header) <= set(names) for header in headers):
+                    records = read_records(path, itertools.chain(head[number - 1 :], file), delimiter, number)
+                    return _collect(path, names, records)
+    return None
+
+
+def column_name(header: str) -> str:
+    return re.sub(r"[\s_-]+", "_", header.strip().lower())
+
+
+def split_key(argument: Address) -> tuple[Path, str | None]:
+    """The parts of `FILE[:KEY]`. A file whose own name holds a colon is taken whole."""
+    whole = Path(argument).expanduser()
+    file, _, key = str(whole).rpartition(":")
+    return (whole, None) if whole.exists() or not file else (Path(file), key or None)
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    if not path.is_file():
+        raise UserError(f"There is no file at {path}.")
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            yield file
+    except UnicodeDecodeError:
+        raise UserError(f'{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, "CSV UTF-8").') from None
+
+
+def read_records(path: Path, lines: Iterator[str], delimiter: str, first_line: int) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not blank, each with the line on which it starts."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = first_line
+    try:
+        for record in reader:
+            cells = [cell.strip() for cell in record]
+            if any(cells):
+                yield line, cells
+            line = first_line + reader.line_num
+    except csv.Error as error:
+        raise UserError(f"{path}, line {line}: a quotation mark is misplaced or never closed ({error}).") from None
+
+
+def _header_names(line: str, delimiter: str, synonyms: Mapping[str, Sequence[str]]) -> list[str]:
+    names: list[str] = []
+    with suppress(csv.Error):
+        names = [column_name(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+    for name, others in synonyms.items():
+        present = next((other for other in (name, *others) if other in names), None)
+        names = [name if other == present else other for other in names]
+    return names
+
+
+def _collect(path: Path, names: list[str], records: Iterator[tuple[int, list[str]]]) -> Table:
+    header_line, header = next(records)
+    positions = {name: position for position, name in enumerate(names) if name}
+    if repeated := [name for name in positions if names.count(name) > 1]:
+        raise UserError(f"{path}, line {header_line}: two columns are named {repeated[0]!r}.")
+    width = max(positions.values()) + 1
+    table = Table(path, {name: [] for name in positions}, [])
+    for line, cells in records:
+        if cells == header:
+            continue
+        if len(cells) < width or any(cells[len(names) :]):
+            hint = " Put quotation marks around a cell that holds the delimiter." if len(cells) > width else ""
+            raise UserError(f"{path}, line {line} has {len(cells)} cells, and the header has {width}.{hint}")
+        table.lines.append(line)
+        for name, position in positions.items():
+            table.columns[name].append(cells[position])
+    if not table.lines:
+        raise UserError(f"{path} has a header and no rows.")
+    return table
