@@ -1,0 +1,120 @@
+"""Joins the Ray cluster at hand, or starts a private one that contacts no outside host and listens on loopback."""
+
+import logging
+import os
+import site
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from data_loaders.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+_PRIVATE_MARK = "CSAN_PRIVATE_RAY"
+_PRIVATE_CLUSTER = {
+    _PRIVATE_MARK: "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled://",
+    # Without it Ray finds its address through a public DNS address and listens on every interface.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    # Niced workers starve beside any other busy program.
+    "RAY_worker_niceness": "0",
+}
+
+
+def inside_job() -> bool:
+    """Whether this process was started by `ray job submit`."""
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def is_private() -> bool:
+    """Whether the session's cluster is one that `ray_session` started on this machine."""
+    return _PRIVATE_MARK in os.environ
+
+
+@contextmanager
+def ray_session(*, dashboard: bool = False) -> Iterator[None]:
+    """Ray is connected inside the block. A connection that the caller already had is used and left open."""
+    import ray
+
+    if ray.is_initialized():
+        yield
+        return
+    address = _cluster_at_hand()
+    try:
+        if address:
+            try:
+                ray.init(address, logging_level=logging.WARNING)
+            except ConnectionError as error:
+                raise UserError(f"Cannot reach the Ray cluster at {address}: {error}") from None
+            yield
+        else:
+            with _private_cluster(dashboard):
+                yield
+    finally:
+        ray.shutdown()
+
+
+def _cluster_at_hand() -> str | None:
+    from ray._private.utils import read_ray_address
+
+    if address := os.environ.get("RAY_ADDRESS"):
+        return None if address == "local" else address
+    # `ray start` leaves its address in a file, which outlives a cluster that was killed.
+    if address := read_ray_address():
+        host, _, port = address.rpartition(":")
+        try:
+            socket.create_connection((host.strip("[]"), int(port)), timeout=2).close()
+        except OSError:
+            return None
+    return address
+
+
+@contextmanager
+def _private_cluster(dashboard: bool) -> Iterator[None]:
+    import ray
+    from ray._private import ray_constants
+
+    logger.info("Starting a private Ray cluster on this machine")
+    home = Path.home()
+    reaches_out, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    try:
+        with tempfile.TemporaryDirectory(prefix="csan-ray-") as daemon_home, _environment(_PRIVATE_CLUSTER):
+            # Ray probes cloud metadata addresses unless its HOME holds this file. Workers get the real HOME back.
+            Path(daemon_home, "ray_bootstrap_config.yaml").write_text("{}")
+            if os.access(home, os.W_OK):
+                (home / ".ray").mkdir(exist_ok=True)
+                Path(daemon_home, ".ray").symlink_to(home / ".ray")  # Ray's access token lives there.
+            with _environment({"HOME": daemon_home, "PYTHONUSERBASE": site.getuserbase()}):
+                ray.init(
+                    "local",
+                    include_dashboard=dashboard,
+                    logging_level=logging.WARNING,
+                    runtime_env={"env_vars": {"HOME": str(home)}},
+                )
+            try:
+                yield
+            finally:
+                ray.shutdown(wait_for_processes=True)
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = reaches_out
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
