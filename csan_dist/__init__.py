@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from csan_dist.datasets import inspect_dataset as inspect_dataset
+    from csan_dist.extracting import extract as extract
     from csan_dist.importing import import_dataset as import_dataset
     from csan_dist.retrieval.metrics import mean_average_precision as mean_average_precision
     from csan_dist.saved_models import evaluate as evaluate
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "UserError": "data_loaders.errors",
     "evaluate": "csan_dist.saved_models",
+    "extract": "csan_dist.extracting",
     "import_dataset": "csan_dist.importing",
     "inspect_dataset": "csan_dist.datasets",
     "load_model": "csan_dist.saved_models",

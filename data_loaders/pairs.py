@@ -1,6 +1,6 @@
 """Paired rows on their way into a dataset: what every source is turned into."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -10,6 +10,9 @@ from data_loaders.labels import Labels
 
 Modality = Literal["image", "text"]
 MODALITIES: tuple[Modality, Modality] = ("image", "text")
+
+Where = Callable[[int], str]
+"""Names the file, array and row that a row's value came from."""
 
 
 class Matrix(Protocol):
@@ -31,10 +34,15 @@ class Pairs:
     labels: Labels
     ids: Sequence[str]
     splits: np.ndarray
-    """"train", "val" or "test" for each row."""
+    """"train", "val" or "test" for each row. A source that has no splits gives empty strings."""
     extras: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
     """Further text columns to keep, such as `caption` and `path`."""
     encoders: Mapping[str, Any] = field(default_factory=dict)
     """Per modality, what made its features. Copied into the manifest, and from there into models."""
     notes: Sequence[str] = ()
     """What was decided on the user's behalf."""
+    origins: Mapping[str, Where] = field(default_factory=dict)
+    """For "image", "text" and "label", where each row came from."""
+
+    def where(self, column: str) -> Where:
+        return self.origins.get(column, lambda row: f"Row {row} of the {column} column")

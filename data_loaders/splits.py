@@ -2,29 +2,61 @@
 
 import numpy as np
 
+from data_loaders.errors import UserError
 from data_loaders.labels import Labels
+from data_loaders.pairs import Where
 
 SPLITS = ("train", "val", "test")
 HELD_OUT_SHARE = 0.1
 
 
-def complete_splits(splits: np.ndarray | None, labels: Labels, seed: int) -> tuple[np.ndarray, list[str]]:
-    """Each row's split, and a note on each cut that was made. Test rows are never moved."""
-    rng = np.random.default_rng(seed)
+def complete_splits(
+    splits: np.ndarray | None, labels: Labels, seed: int, val_from_test: int = 0
+) -> tuple[np.ndarray, list[str]]:
+    """Each row's split, and a note on each cut that was made. Test rows move only if `val_from_test` asks."""
+    if seed < 0:
+        raise UserError(f"The seed must not be negative, and is {seed}.")
+    given = set() if splits is None else set(splits.tolist()) - {""}
+    splits = splits.astype("<U5") if splits is not None and given else np.full(len(labels), "train")
     notes = []
-    if splits is None:
-        splits = np.full(len(labels), "train")
-        count = round(HELD_OUT_SHARE * labels.labelled.sum())
-        for name in ("test", "val"):
-            splits[_stratified_cut(splits == "train", labels, count, rng)] = name
-        notes.append(f"The data has no splits: cut a stratified 80/10/10 with seed {seed}.")
-    elif not (splits == "val").any():
-        splits = splits.astype("<U5")
-        training = splits == "train"
-        cut = _stratified_cut(training, labels, round(HELD_OUT_SHARE * (training & labels.labelled).sum()), rng)
-        splits[cut] = "val"
-        notes.append(f"The data has no validation split: cut {len(cut)} training rows, stratified, with seed {seed}.")
+    if val_from_test:
+        splits[_head_of_test(splits, val_from_test)] = "val"
+        notes.append(f"The first {val_from_test:,} test rows are the validation split, and no longer test rows.")
+
+    rng = np.random.default_rng(seed)
+    count = round(HELD_OUT_SHARE * ((splits == "train") & labels.labelled).sum())
+    for name, spoken in (("test", "test"), ("val", "validation")):
+        if count and not (splits == name).any():
+            cut = _stratified_cut(splits == "train", labels, count, rng)
+            splits[cut] = name
+            notes.append(
+                f"The data has no {spoken} split: cut {len(cut):,} training rows, stratified, with seed {seed}."
+            )
+    if notes and not given:
+        notes = [f"No splits were given: cut a stratified 80/10/10 with seed {seed}."]
     return splits, notes
+
+
+def refuse_unseen_classes(splits: np.ndarray, labels: Labels, where: Where) -> None:
+    """A class that training never sees is most often a typing slip, or labels counted from 0 here and 1 there."""
+    training = labels[splits == "train"]
+    unseen = np.flatnonzero((labels.counts() > 0) & (training.counts() == 0))
+    if len(training) and len(unseen):
+        row = int((labels.codes == unseen[0]).any(axis=1).argmax())
+        more = f" (nor are {len(unseen) - 1} more)" if len(unseen) > 1 else ""
+        raise UserError(
+            f"{where(row)}: the class {labels.classes[unseen[0]]!r} is in the {splits[row]} split "
+            f"and not in train{more}.\nCorrect the label, or pass --allow-unseen-classes if that is meant."
+        )
+
+
+def _head_of_test(splits: np.ndarray, count: int) -> np.ndarray:
+    if (splits == "val").any():
+        raise UserError("The data has a validation split already: leave out --val-from-test.")
+    test = np.flatnonzero(splits == "test")
+    if not 0 < count < len(test):
+        raise UserError(f"--val-from-test is {count:,}, and must leave some of the {len(test):,} test rows.")
+    return test[:count]
 
 
 def _stratified_cut(candidates: np.ndarray, labels: Labels, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from csan_dist.cli import import_, inspect
+from csan_dist.cli import extract, import_, inspect
 from data_loaders.errors import UserError
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("import")(import_.command)
+app.command("extract")(extract.command)
 app.command("inspect")(inspect.command)
 
 

@@ -1,21 +1,30 @@
-"""Ids and split names, from whatever a file holds for them."""
+"""Ids, class names and split names, from whatever a file holds for them."""
 
-from collections.abc import Callable, Sequence
+import re
+import unicodedata
+from collections.abc import Sequence
 
 import numpy as np
 
 from data_loaders.errors import UserError
+from data_loaders.pairs import Where
 from data_loaders.sources.tables import read_table, split_key
 from data_loaders.storage import Address
-
-Where = Callable[[int], str]
-"""Names the file, array and row that a value came from."""
 
 SPLIT_SPELLINGS = {
     **dict.fromkeys(["train", "training", "restval"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
+COLUMN_SYNONYMS = {
+    "image": ["images", "img", "image_path", "filepath", "file_path", "file_name", "filename", "path", "file"],
+    "text": ["texts", "txt", "caption", "captions", "sentence", "tags"],
+    "label": ["labels", "class", "category"],
+    "split": ["splits", "subset", "set"],
+    "id": ["ids"],
+}
+# How spreadsheets, R and pandas write a missing value. "None" is not here: it is a plausible class.
+_NO_LABEL = {"", "na", "n/a", "#n/a", "nan", "null"}
 
 
 def as_text(value: object) -> str:
@@ -25,6 +34,13 @@ def as_text(value: object) -> str:
     if value is None or value != value:
         return ""
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
+
+
+def class_names(cell: object) -> list[str]:
+    """The classes in one cell: none, one, or several as a list or between `|` signs."""
+    parts = map(as_text, cell) if isinstance(cell, list) else as_text(cell).split("|")
+    names = (unicodedata.normalize("NFC", " ".join(part.split())) for part in parts)
+    return [re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", name) for name in names if name.lower() not in _NO_LABEL]
 
 
 def check_ids(ids: Sequence[str], where: Where) -> None:

@@ -1,0 +1,53 @@
+from typing import Annotated
+
+import typer
+
+import csan_dist
+from csan_dist.cli.import_ import AllowUnseen, Out, Seed, Splits, ValFromTest
+from csan_dist.cli.inspect import describe
+from csan_dist.cli.output import AsJson, run_and_print
+from csan_dist.encoders import BAG_OF_WORDS, DEFAULT_ENCODER
+
+
+def command(
+    source: Annotated[
+        str, typer.Argument(metavar="SOURCE", help="A table (image, text, label; a row per caption), or class folders.")
+    ],
+    out: Out,
+    image_encoder: Annotated[
+        str, typer.Option(metavar="MODEL", help="A Hugging Face name, as owner/model[@revision], or a local folder.")
+    ] = DEFAULT_ENCODER,
+    text_encoder: Annotated[
+        str, typer.Option(metavar="MODEL", help=f"Likewise, or {BAG_OF_WORDS} for tags.")
+    ] = DEFAULT_ENCODER,
+    images: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Where a table's image paths start; by default, beside it.")
+    ] = None,
+    texts: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="The tree of .txt files that parallels the class folders.")
+    ] = None,
+    splits: Splits = None,
+    seed: Seed = 0,
+    val_from_test: ValFromTest = 0,
+    allow_unseen_classes: AllowUnseen = False,
+    workers: Annotated[int | None, typer.Option(metavar="N", help="Encode on N Ray workers.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Encode raw images and captions into a dataset. Run again after an interruption, it resumes."""
+    run_and_print(
+        lambda: csan_dist.extract(
+            source,
+            out,
+            image_encoder=image_encoder,
+            text_encoder=text_encoder,
+            images=images,
+            texts=texts,
+            splits=splits,
+            seed=seed,
+            val_from_test=val_from_test,
+            allow_unseen_classes=allow_unseen_classes,
+            workers=workers,
+        ),
+        describe,
+        as_json,
+    )
