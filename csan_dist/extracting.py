@@ -73,7 +73,7 @@ def extract(
     # A trial gives the widths, and shows an unfit text encoder before the images have taken hours.
     encoders["image"].record.update(dim=encoders["image"].encode(paths[:1]).shape[1])
     encoders["text"].record.update(
-        dim=encoders["text"].encode(collection.captions[0]).shape[1], captions=CAPTION_POOLING
+        dim=encoders["text"].encode(collection.captions[0][:1]).shape[1], captions=CAPTION_POOLING
     )
 
     progress_folder = replace(target, path=f"{target.path}.extracting")

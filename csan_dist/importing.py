@@ -1,36 +1,96 @@
 """Feature files, or a dataset to split anew -> a dataset."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
+from tqdm import tqdm
 
 from csan_dist.datasets import DatasetSummary, inspect_dataset
 from data_loaders.dataset import Dataset
-from data_loaders.labels import Labels
+from data_loaders.errors import UserError
 from data_loaders.manifest import MANIFEST
 from data_loaders.pairs import Pairs
+from data_loaders.sources.assembly import assemble
+from data_loaders.sources.catalog import Catalog
+from data_loaders.sources.layouts import Role
+from data_loaders.sources.matching import find_layout
 from data_loaders.sources.names import read_splits
 from data_loaders.sources.stored import stored_pairs
-from data_loaders.splits import complete_splits
+from data_loaders.splits import complete_splits, refuse_unseen_classes
 from data_loaders.storage import Address, Location
 from data_loaders.writer import write_dataset
 
+Addresses = Address | Sequence[Address]
+
 
 def import_dataset(
-    sources: Address | Sequence[Address], out: Address, *, splits: Address | None = None, seed: int = 0
+    sources: Addresses,
+    out: Address,
+    *,
+    splits: Address | None = None,
+    seed: int = 0,
+    val_from_test: int = 0,
+    allow_unseen_classes: bool = False,
+    pair_within_class: bool = False,
+    image: Addresses = (),
+    text: Addresses = (),
+    labels: Addresses = (),
+    text_labels: Addresses = (),
+    ids: Addresses = (),
+    split: Addresses = (),
+    classes: Addresses = (),
 ) -> DatasetSummary:
-    (source,) = [sources] if isinstance(sources, str | os.PathLike) else sources
-    given = None
-    if (Location.of(source) / MANIFEST).is_file():
-        pairs = stored_pairs(Dataset.open(source))
+    """Turn feature files into a dataset, or split a dataset anew.
+
+    `splits` is a table, as `FILE[:COLUMN]`, that gives each id its split. The arguments from `image` on name arrays
+    where the layout is not a known one: as `FILE:KEY`, as a KEY in `sources`, or as "none". Give one array for all
+    rows, two for train and test, or three for train, val and test.
+    """
+    target = Location.of(out)
+    target.refuse_if_occupied()
+    arguments: dict[Role, Addresses] = {
+        "image": image,
+        "text": text,
+        "labels": labels,
+        "text_labels": text_labels,
+        "ids": ids,
+        "split": split,
+        "classes": classes,
+    }
+    named = {role: _listed(value) for role, value in arguments.items() if value}
+    if splits and not split:
+        named["split"] = ["none"]  # The file's own splits are replaced, so a fault in them does not matter.
+    sources = _listed(sources)
+    if any((Location.of(source) / MANIFEST).is_file() for source in sources):
+        if len(sources) > 1 or pair_within_class or any(arguments.values()):
+            raise UserError("A dataset can only be split anew: give it as the one source, and name no arrays.")
+        pairs = stored_pairs(Dataset.open(sources[0]))
+        given = pairs.splits if val_from_test else None
     else:
-        file = np.load(source)
-        labels = Labels.from_names([[str(name)] for name in file["label"].tolist()])
-        ids = list(map(str, file["id"].tolist() if "id" in file else range(len(labels))))
-        given = file.get("split")
-        pairs = Pairs(file["image"], file["text"], labels, ids, np.empty(0))
-    chosen, notes = complete_splits(read_splits(splits, pairs.ids) if splits else given, pairs.labels, seed)
-    write_dataset(replace(pairs, splits=chosen, notes=notes), Location.of(out))
+        pairs = _read_files(sources, named, pair_within_class)
+        given = pairs.splits
+
+    chosen, notes = complete_splits(
+        read_splits(splits, pairs.ids) if splits else given, pairs.labels, seed, val_from_test
+    )
+    if not allow_unseen_classes:
+        refuse_unseen_classes(chosen, pairs.labels, pairs.where("label"))
+    with tqdm(desc="Importing", total=len(pairs.ids), unit=" pairs", delay=2) as bar:
+        write_dataset(replace(pairs, splits=chosen, notes=[*pairs.notes, *notes]), target, on_rows=bar.update)
     return inspect_dataset(out)
+
+
+def _read_files(sources: Sequence[Address], named: Mapping[Role, Sequence[Address]], pair_within_class: bool) -> Pairs:
+    if not sources and not ("image" in named and "text" in named):
+        raise UserError("Give the files or the folder to import, or name the arrays with --image and --text.")
+    catalog = Catalog(sources)
+    arrays = {
+        role: [catalog.pick(value) for value in values if value != "none" or role in ("image", "text")]
+        for role, values in named.items()
+    }
+    return assemble(find_layout(catalog, arrays), pair_within_class=pair_within_class)
+
+
+def _listed(addresses: Addresses) -> list[Address]:
+    return [addresses] if isinstance(addresses, str | os.PathLike) else list(addresses)

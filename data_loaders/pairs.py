@@ -6,6 +6,7 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from data_loaders.errors import UserError
 from data_loaders.labels import Labels
 
 Modality = Literal["image", "text"]
@@ -46,3 +47,15 @@ class Pairs:
 
     def where(self, column: str) -> Where:
         return self.origins.get(column, lambda row: f"Row {row} of the {column} column")
+
+
+def stored_features(matrix: np.ndarray, where: Where) -> np.ndarray:
+    """The rows in their own precision, up to float32, and all finite."""
+    if matrix.dtype == bool:
+        return np.ascontiguousarray(matrix, dtype=np.uint8)
+    with np.errstate(over="ignore"):
+        stored = np.ascontiguousarray(matrix, matrix.dtype.newbyteorder("=") if matrix.itemsize <= 2 else np.float32)
+    finite = np.isfinite(stored).all(axis=1)
+    if not finite.all():
+        raise UserError(f"{where(int(finite.argmin()))} holds NaN, infinity or a value too large for float32.")
+    return stored

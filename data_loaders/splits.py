@@ -28,6 +28,8 @@ def complete_splits(
     for name, spoken in (("test", "test"), ("val", "validation")):
         if count and not (splits == name).any():
             cut = _stratified_cut(splits == "train", labels, count, rng)
+            if not len(cut):
+                raise UserError(f"No class has a row to spare for the {spoken} split. Are the labels really classes?")
             splits[cut] = name
             notes.append(
                 f"The data has no {spoken} split: cut {len(cut):,} training rows, stratified, with seed {seed}."

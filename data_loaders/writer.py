@@ -1,6 +1,8 @@
 """Writes pairs as a dataset, in their own order and in bounded memory."""
 
+import shutil
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -8,18 +10,20 @@ import pyarrow.parquet as pq
 
 from data_loaders.errors import UserError
 from data_loaders.manifest import CHECKSUM_KEY, MANIFEST, Manifest, Shard, Split, content_checksum, to_column
-from data_loaders.pairs import MODALITIES, Modality, Pairs
+from data_loaders.pairs import MODALITIES, Modality, Pairs, stored_features
 from data_loaders.splits import SPLITS
 from data_loaders.storage import Location
 
 SHARD_BYTES = 64 << 20
 READ_BYTES = 32 << 20
+MAX_DIMENSIONS = 100_000
 
 
 def write_dataset(
-    pairs: Pairs, out: Location, *, shard_bytes: int = SHARD_BYTES, on_rows: Callable[[int], None] = lambda rows: None
+    pairs: Pairs, out: Location, *, shard_bytes: int = SHARD_BYTES, on_rows: Callable[[int], object] = lambda rows: None
 ) -> None:
     """Write the dataset whole, or leave nothing. `on_rows` hears of each batch of rows that is done."""
+    _refuse_oversize(pairs, out)
     row_bytes = 4 * (pairs.image.shape[1] + pairs.text.shape[1])
     multi_label = pairs.labels.is_multi
     with out.new_folder() as folder:
@@ -63,17 +67,25 @@ def _table(pairs: Pairs, rows: slice, multi_label: bool) -> pa.Table:
 
 
 def _features(pairs: Pairs, modality: Modality, rows: slice) -> np.ndarray:
-    """The rows in their own precision, up to float32."""
-    matrix = getattr(pairs, modality)[rows]
-    if matrix.dtype == bool:
-        return np.ascontiguousarray(matrix, dtype=np.uint8)
-    with np.errstate(over="ignore"):
-        stored = np.ascontiguousarray(matrix, matrix.dtype.newbyteorder("=") if matrix.itemsize <= 2 else np.float32)
-    finite = np.isfinite(stored).all(axis=1)
-    if not finite.all():
-        row = rows.start + int(finite.argmin())
-        raise UserError(f"Row {row} of the {modality} features holds NaN, infinity or a value too large for float32.")
-    return stored
+    return stored_features(getattr(pairs, modality)[rows], lambda row: pairs.where(modality)(rows.start + row))
+
+
+def _refuse_oversize(pairs: Pairs, out: Location) -> None:
+    size = 0
+    for modality in MODALITIES:
+        matrix = getattr(pairs, modality)
+        if matrix.shape[1] > MAX_DIMENSIONS:
+            raise UserError(
+                f"{pairs.where(modality)(0)} has {matrix.shape[1]:,} dimensions, and the limit is {MAX_DIMENSIONS:,}. "
+                "Keep fewer words, or reduce the features first."
+            )
+        size += len(pairs.ids) * matrix.shape[1] * min(matrix.dtype.itemsize, 4)
+    if out.is_local:
+        free = shutil.disk_usage(next(folder for folder in Path(out.path).parents if folder.exists())).free
+        if size > free:
+            raise UserError(
+                f"The dataset needs {size / 1e9:,.1f} GB, and the disk of {out} has {free / 1e9:,.1f} GB free."
+            )
 
 
 class _SplitWriter:

@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,12 +13,53 @@ ValFromTest = Annotated[int, typer.Option(metavar="N", help="Make the first N te
 AllowUnseen = Annotated[bool, typer.Option("--allow-unseen-classes", help="Accept classes that are not in train.")]
 
 
+def _array(what: str) -> Any:
+    return typer.Option(metavar="FILE:KEY", help=what)
+
+
 def command(
-    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...")],
     out: Out,
+    sources: Annotated[
+        list[str] | None, typer.Argument(metavar="SOURCE...", help="Feature files, their folder, or a dataset.")
+    ] = None,
     splits: Splits = None,
     seed: Seed = 0,
+    val_from_test: ValFromTest = 0,
+    allow_unseen_classes: AllowUnseen = False,
+    pair_within_class: Annotated[
+        bool, typer.Option("--pair-within-class", help="Pair images and texts that only share a class.")
+    ] = False,
+    image: Annotated[list[str] | None, _array("Image features, a vector a row.")] = None,
+    text: Annotated[list[str] | None, _array("Text features, a vector a row.")] = None,
+    labels: Annotated[list[str] | None, _array("A class a row, or a matrix of 0 and 1.")] = None,
+    text_labels: Annotated[list[str] | None, _array("The texts' own labels, if they have some.")] = None,
+    ids: Annotated[list[str] | None, _array("An id a row.")] = None,
+    split: Annotated[list[str] | None, _array("train, val or test for each row, in the rows' order.")] = None,
+    classes: Annotated[str | None, _array("The names of numbered classes, in order.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Turn feature files into a dataset, or split a dataset anew."""
-    run_and_print(lambda: csan_dist.import_dataset(sources, out, splits=splits, seed=seed), describe, as_json)
+    """Turn feature files into a dataset, or split a dataset anew.
+
+    Known layouts need no options. For any other, name the arrays as FILE:KEY, as a KEY in SOURCE, or as "none".
+    Give such an option once for all rows, twice for train and test, or three times for train, val and test.
+    """
+    run_and_print(
+        lambda: csan_dist.import_dataset(
+            sources or (),
+            out,
+            splits=splits,
+            seed=seed,
+            val_from_test=val_from_test,
+            allow_unseen_classes=allow_unseen_classes,
+            pair_within_class=pair_within_class,
+            image=image or (),
+            text=text or (),
+            labels=labels or (),
+            text_labels=text_labels or (),
+            ids=ids or (),
+            split=split or (),
+            classes=classes or (),
+        ),
+        describe,
+        as_json,
+    )

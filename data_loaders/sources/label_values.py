@@ -1,14 +1,77 @@
 """Labels from the many ways in which files spell them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from data_loaders.labels import Labels
-from data_loaders.sources.names import class_names
+import numpy as np
+
+from data_loaders.errors import UserError
+from data_loaders.labels import NO_CLASS, Labels, pad_codes
+from data_loaders.sources.arrays import Array
+from data_loaders.sources.names import as_text, class_names
+
+
+def read_labels(arrays: Sequence[Array], feature_rows: Sequence[int]) -> tuple[Labels, list[int]]:
+    """The arrays' rows under one class list, and how many each array has. `feature_rows` are the counts to expect."""
+    parts = [array.values() for array in arrays]
+    if all(part.ndim == 2 and len(part) not in feature_rows and part.shape[1] in feature_rows for part in parts):
+        parts = [part.T for part in parts]
+    for array, part in zip(arrays, parts, strict=True):
+        if part.shape[1:] != parts[0].shape[1:]:
+            raise UserError(f"The labels differ in width: {arrays[0]} is {parts[0].shape} and {array} is {part.shape}.")
+        _check_values(array, part)
+    counts = [len(part) for part in parts]
+    if parts[0].ndim == 2:
+        return Labels.from_indicators(np.concatenate(parts)), counts
+    return labels_from_cells([cell for part in parts for cell in part.tolist()]), counts
 
 
 def labels_from_cells(cells: Iterable[object]) -> Labels:
     """From a value per row. -1 means unlabelled, as in scikit-learn, except among the two classes -1 and 1."""
-    rows = [class_names(cell) for cell in cells]
-    if {name for row in rows for name in row} != {"-1", "1"}:
-        rows = [[name for name in row if name != "-1"] for row in rows]
-    return Labels.from_names(rows)
+    # Each distinct value is parsed once.
+    position: dict[object, int] = {}
+    keys = (tuple(cell) if isinstance(cell, list) else cell for cell in cells)
+    rows = np.array([position.setdefault(key, len(position)) for key in keys], dtype=np.int64)
+    distinct = [class_names(key) for key in position]
+    if {name for names in distinct for name in names} != {"-1", "1"}:
+        distinct = [[name for name in names if name != "-1"] for names in distinct]
+    return Labels.from_names(distinct)[rows]
+
+
+def name_classes(labels: Labels, listed: Array) -> Labels:
+    """Replace class numbers by the names in a list. A list of any other length could shift every name by one."""
+    names = [as_text(value) for value in listed.values().tolist()]
+    numbers = [int(name) for name in labels.classes if name.isdecimal()]
+    if not numbers or len(numbers) < len(labels.classes):
+        raise UserError(f"{listed} names classes by number, and the labels are not numbers. Pass --classes none.")
+    first = min(1, *numbers)
+    if max(numbers) - first + 1 != len(set(names)) or len(set(names)) != len(names):
+        raise UserError(
+            f"{listed} lists {len(set(names))} distinct names in {len(names)} rows, from {names[0]!r} on, and the "
+            f"labels run from {first} to {max(numbers)}.\nMake it one name a class, or pass --classes none."
+        )
+    return renamed(labels, [names[number - first] for number in numbers])
+
+
+def renamed(labels: Labels, names: Sequence[str]) -> Labels:
+    """With the classes that have rows under their new `names`, in the usual order."""
+    present = np.flatnonzero(labels.counts())
+    target = Labels.from_names([[names[code]] for code in present])
+    last = len(target.classes)
+    new_codes = np.full(len(names) + 1, last)  # NO_CLASS picks the last entry, and so sorts to the end.
+    new_codes[present] = target.codes[:, 0]
+    codes = np.sort(new_codes[labels.codes], axis=1)
+    return Labels(target.classes, pad_codes(codes[codes != last], (labels.codes != NO_CLASS).sum(axis=1)))
+
+
+def _check_values(array: Array, values: np.ndarray) -> None:
+    if values.ndim > 2 or (values.ndim == 2 and values.dtype.kind not in "biuf"):
+        raise UserError(f"{array} should hold a label a row, or a matrix of 0 and 1, and has the shape {values.shape}.")
+    if values.ndim == 2:
+        wrong, rule = ~np.isin(values, (-1, 0, 1)).all(axis=1), "a label matrix holds only 0 and 1"
+    elif values.dtype.kind == "f":
+        wrong, rule = np.isinf(values) | (np.isfinite(values) & (values != values.round())), "a class is a whole number"
+    else:
+        return
+    if wrong.any():
+        row = int(wrong.argmax())
+        raise UserError(f"{array.where(row)} is {np.array2string(values[row], threshold=8)}, and {rule}.")

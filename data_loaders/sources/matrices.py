@@ -1,6 +1,7 @@
-"""Views that join and reorder matrices without reading them."""
+"""Views that join, turn and stream matrices without holding them in memory."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -24,3 +25,58 @@ class Stacked:
             if max(start, first) < min(stop, last)
         ]
         return (pieces[0] if len(pieces) == 1 else np.concatenate(pieces)).astype(self.dtype, copy=False)
+
+
+class Transposed:
+    def __init__(self, columns: Any) -> None:
+        self.columns = columns
+        self.shape = tuple(columns.shape[::-1])
+        self.dtype = columns.dtype
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return np.asarray(self.columns[..., rows]).T
+
+
+class Densified:
+    """A SciPy sparse matrix."""
+
+    def __init__(self, sparse: Any) -> None:
+        self._rows = sparse.tocsr()
+        self._rows.check_format()  # SciPy trusts the indices, and bad ones would write outside the array.
+        self.shape = sparse.shape
+        self.dtype = sparse.dtype
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return np.asarray(self._rows[rows].toarray())
+
+
+class Streamed:
+    """A matrix that its file yields only from the top. Reading on is cheap; going back starts again."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype, batches: Callable[[], Iterator[np.ndarray]]) -> None:
+        self.shape = shape
+        self.dtype = dtype
+        self._batches = batches
+        self._rewind()
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        start, stop, _ = rows.indices(self.shape[0])
+        if start < self._first_held:
+            self._rewind()
+        pieces = []
+        while True:
+            pieces.append(self._held[max(start - self._first_held, 0) : stop - self._first_held])
+            if self._first_held + len(self._held) >= stop:
+                return np.concatenate(pieces)
+            self._first_held += len(self._held)
+            self._held = next(self._rest)
+
+    def _rewind(self) -> None:
+        self._rest = self._batches()
+        self._first_held = 0
+        self._held = np.empty((0, *self.shape[1:]), self.dtype)
+
+
+def batch_rows(shape: Sequence[int]) -> int:
+    """Rows that hold about a million values."""
+    return max(1, (1 << 20) // max(1, int(np.prod(shape[1:]))))

@@ -37,19 +37,19 @@ def as_text(value: object) -> str:
 
 
 def class_names(cell: object) -> list[str]:
-    """The classes in one cell: none, one, or several as a list or between `|` signs."""
-    parts = map(as_text, cell) if isinstance(cell, list) else as_text(cell).split("|")
+    """The classes in one cell: none, one, or several as a tuple or between `|` signs."""
+    parts = map(as_text, cell) if isinstance(cell, tuple) else as_text(cell).split("|")
     names = (unicodedata.normalize("NFC", " ".join(part.split())) for part in parts)
-    return [re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", name) for name in names if name.lower() not in _NO_LABEL]
+    return [_whole_number(name) for name in names if name.lower() not in _NO_LABEL]
 
 
-def check_ids(ids: Sequence[str], where: Where) -> None:
+def check_ids(ids: Sequence[str], where: Where, advice: str = "") -> None:
     first_row: dict[str, int] = {}
     for row, name in enumerate(ids):
         if not name:
             raise UserError(f"{where(row)}: the id is empty.")
         if first_row.setdefault(name, row) != row:
-            raise UserError(f"{where(row)}: the id {name!r} is already that of {where(first_row[name])}.")
+            raise UserError(f"{where(row)}: the id {name!r} is already that of {where(first_row[name])}.{advice}")
 
 
 def parse_splits(values: Sequence[str], where: Where) -> np.ndarray:
@@ -76,3 +76,16 @@ def read_splits(argument: Address, ids: Sequence[str]) -> np.ndarray:
             f"Its own ids look like {table['id'][0]!r}."
         )
     return splits[[row_of[name] for name in ids]]
+
+
+def is_number(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _whole_number(name: str) -> str:
+    """Undo what spreadsheets ("7,0") and numpy.savetxt ("7.0e+00") make of 7. "007" and "1.10" stay as they are."""
+    return as_text(float(name.replace(",", "."))) if re.fullmatch(r"-?\d+([.,]00?|\.\d+e\+\d\d)", name) else name

@@ -62,7 +62,7 @@ def find_table(
             # The delimiter that gives the most cells goes first: a header of one word fits them all.
             for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
                 names = _header_names(line, delimiter, synonyms or {})
-                if any(set(header) <= set(names) for header in headers):
+                if any(set(map(column_name, header)) <= set(names) for header in headers):
                     records = read_records(path, itertools.chain(head[number - 1 :], file), delimiter, number)
                     return _collect(path, names, records)
     return None

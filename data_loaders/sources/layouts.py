@@ -1,0 +1,113 @@
+"""The layouts that public research code stores its features in. To teach `csan import` another, add a row here."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+Role = Literal["image", "text", "labels", "text_labels", "ids", "split", "classes"]
+REQUIRED_ROLES: tuple[Role, ...] = ("image", "text", "labels")
+
+LONG_WORDS = {"train": "train training", "val": "valid val validation dev", "test": "test testing"}
+SHORT_WORDS = {"train": "tr", "val": "va val", "test": "te"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Per role, the names that its array may have: best first, parted by spaces, in any case.
+
+    `*` stands for any ending and `{split}` for a word of `split_words`. A cell's first member is `name/0`.
+    Where the images are stored by split, a name without `{split}` covers the rows of all splits in order.
+    """
+
+    name: str
+    arrays: Mapping[Role, str]
+    split_words: Mapping[str, str] = field(default_factory=dict)
+    note: str = ""
+
+
+def _by_split(names: str) -> str:
+    return " ".join(f"{{split}}_{name} {name}_{{split}}" for name in names.split())
+
+
+_IMAGE = "image img images imgs image_feat* img_feat* image_emb* img_emb*"
+_TEXT = "text txt texts txts text_feat* txt_feat* text_emb* txt_emb*"
+_LABELS = "label labels"
+
+PLAIN = Layout("plain", {"image": _IMAGE, "text": _TEXT, "labels": _LABELS, "ids": "id ids", "split": "split splits"})
+
+LAYOUTS = (
+    PLAIN,
+    Layout(
+        "six-file",
+        {
+            "image": "{split}_img",
+            "text": "{split}_txt",
+            "labels": "{split}_img_lab {split}_lab",
+            "text_labels": "{split}_txt_lab",
+        },
+        LONG_WORDS,
+    ),
+    Layout(
+        "plain, by split",
+        {
+            "image": _by_split(_IMAGE),
+            "text": _by_split(_TEXT),
+            "labels": _by_split(_LABELS),
+            "ids": _by_split("id ids"),
+        },
+        LONG_WORDS,
+    ),
+    Layout(
+        "XMediaNet cells",
+        {"image": "{split}/0", "text": "{split}/1", "labels": "{split}_labels/0", "text_labels": "{split}_labels/1"},
+        LONG_WORDS,
+    ),
+    Layout(
+        "XMediaNet HDF5",
+        {
+            "image": "{split}_imgs_deep",
+            "text": "{split}_text {split}_texts",
+            "labels": "{split}_imgs_labels",
+            "text_labels": "{split}_texts_labels",
+        },
+        LONG_WORDS,
+    ),
+    Layout(
+        "XMediaNet text",
+        {
+            "image": "img_{split}_fea",
+            "text": "txt_{split}_fea",
+            "labels": "img_{split}_list",
+            "text_labels": "txt_{split}_list",
+            "ids": "img_{split}_list",
+        },
+        LONG_WORDS,
+    ),
+    Layout(
+        "XMediaNet one-file",
+        {"image": "I_{split}", "text": "T_{split}", "labels": "I_labs", "text_labels": "T_labs"},
+        SHORT_WORDS,
+    ),
+    Layout(
+        "XMedia",
+        {"image": "I_{split}_CNN", "text": "T_{split}_BOW", "labels": "{split}ImgCat", "text_labels": "{split}TxtCat"},
+        SHORT_WORDS,
+        note="In XMedia an image and a text share a class, and do not describe each other.",
+    ),
+    Layout(
+        "Wikipedia",
+        {
+            "image": "I_{split}",
+            "text": "T_{split}",
+            "labels": "L_{split} {split}set_txt_img_cat",
+            "ids": "{split}set_txt_img_cat",
+            "classes": "categories",
+        },
+        {"train": "tr train", "test": "te test"},
+    ),
+    Layout(
+        "multi-view",
+        {"image": "X/0", "text": "X/1", "labels": "y gt gnd truth truelabel/0 label labels"},
+        note="For other views, pass --image X/N and --text X/M.",
+    ),
+)

@@ -1,0 +1,78 @@
+"""Feature matrices as text, a vector a line."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from data_loaders.errors import UserError
+from data_loaders.sources.arrays import Array
+from data_loaders.sources.matrices import Streamed, batch_rows
+from data_loaders.sources.names import COLUMN_SYNONYMS, is_number
+from data_loaders.sources.tables import column_name, open_text
+
+_NOT_FEATURES = {name for column in ("id", "label", "split") for name in (column, *COLUMN_SYNONYMS[column])}
+_QUOTED_DECIMAL = re.compile(r'"(-?\d+),(\d[-+\deE]*)"')
+_CONTENT = re.compile(r'[^\s,;"]')
+
+
+def read_text_matrix(path: Path) -> Array:
+    first_line, sample = _first_vector(path)
+    to_spaces = _separators(sample)
+    line_numbers = [number for number, _ in _lines(path, first_line)]
+    shape = (len(line_numbers), len(to_spaces(sample).split()))
+
+    def batches() -> Iterator[np.ndarray]:
+        lines = ((number, to_spaces(line)) for number, line in _lines(path, first_line))
+        while batch := dict(itertools.islice(lines, batch_rows(shape))):
+            yield _parse(path, batch, shape[1], first_line)
+
+    return Array(path, "", Streamed(shape, np.dtype(np.float64), batches), line_numbers)
+
+
+def _lines(path: Path, first_line: int = 1) -> Iterator[tuple[int, str]]:
+    with open_text(path) as file:
+        for number, line in enumerate(file, start=1):
+            if number >= first_line and _CONTENT.search(line) and not line.startswith("#"):
+                yield number, line
+
+
+def _first_vector(path: Path) -> tuple[int, str]:
+    """The first line that is mostly numbers, below any title and header."""
+    for number, line in _lines(path):
+        cells = [cell.strip('"') for cell in re.split(r"\s*[,;]\s*|\s+", line.strip())]
+        words = [cell for cell in cells if cell]
+        is_numbered_header = len(cells) > 2 and words == list(map(str, range(len(words))))
+        if 2 * sum(map(is_number, words)) > len(words) and not is_numbered_header:
+            return number, line
+        names = [column_name(cell.strip(' "')) for cell in re.split(r"[,;\t]", line)]
+        if len(names) > 1 and (not names[0] or _NOT_FEATURES.intersection(names)):
+            what = repr(min(_NOT_FEATURES.intersection(names))) if names[0] else "of row numbers"
+            raise UserError(
+                f"{path}, line {number}: a column {what} would be read as a feature. Save the file without it."
+            )
+    raise UserError(f"{path} should hold a feature vector a line, and has no line of numbers.")
+
+
+def _separators(sample: str) -> Callable[[str], str]:
+    """A comma is a decimal point between quotation marks, or where something else parts the numbers."""
+    if re.search(r'\d"?[;\s]+"?[-+\d]', sample.strip()):
+        return lambda line: line.replace(",", ".").replace(";", " ").replace('"', " ")
+    return lambda line: _QUOTED_DECIMAL.sub(r"\1.\2", line).replace(",", " ").replace('"', " ")
+
+
+def _parse(path: Path, lines: dict[int, str], width: int, first_line: int) -> np.ndarray:
+    try:
+        return np.loadtxt(lines.values(), ndmin=2, comments=None).reshape(len(lines), width)
+    except ValueError as error:
+        for number, line in lines.items():
+            cells = line.split()
+            if wrong := [cell for cell in cells if not is_number(cell)]:
+                raise UserError(f"{path}, line {number}: {wrong[0][:40]!r} is not a number.") from None
+            if len(cells) != width:
+                raise UserError(
+                    f"{path}, line {number} has {len(cells)} values, and line {first_line} has {width}."
+                ) from None
+        raise error
