@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import site
 import socket
 import sys
@@ -84,13 +85,13 @@ def _private_cluster(dashboard: bool) -> Iterator[None]:
     logger.info("Starting a private Ray cluster on this machine")
     home = Path.home()
     reaches_out, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    variables = _PRIVATE_CLUSTER | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    tokens = ray._raylet.AuthenticationTokenLoader.instance()
+    tokens.reset_cache()
     try:
-        with tempfile.TemporaryDirectory(prefix="csan-ray-") as daemon_home, _environment(_PRIVATE_CLUSTER):
+        with tempfile.TemporaryDirectory(prefix="csan-ray-") as daemon_home, _environment(variables):
             # Ray probes cloud metadata addresses unless its HOME holds this file. Workers get the real HOME back.
             Path(daemon_home, "ray_bootstrap_config.yaml").write_text("{}")
-            if os.access(home, os.W_OK):
-                (home / ".ray").mkdir(exist_ok=True)
-                Path(daemon_home, ".ray").symlink_to(home / ".ray")  # Ray's access token lives there.
             with _environment({"HOME": daemon_home, "PYTHONUSERBASE": site.getuserbase()}):
                 ray.init(
                     "local",
@@ -104,6 +105,7 @@ def _private_cluster(dashboard: bool) -> Iterator[None]:
                 ray.shutdown(wait_for_processes=True)
     finally:
         ray_constants.ENABLE_RAY_CLUSTER = reaches_out
+        tokens.reset_cache()
 
 
 @contextmanager

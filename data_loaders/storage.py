@@ -6,12 +6,13 @@ import json
 import os
 import re
 import shutil
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 from pyarrow import fs
@@ -20,6 +21,28 @@ from data_loaders.errors import UserError
 
 Address = str | os.PathLike[str]
 """A local path, or an s3:// or gs:// URI."""
+Result = TypeVar("Result")
+
+OUTAGE_SECONDS = 300
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether an object store failed in a way that may pass. Arrow tells that only in its message."""
+    passing = r"AWS Error (NETWORK_CONNECTION|INTERNAL_FAILURE|SERVICE_UNAVAILABLE|SLOW_DOWN|REQUEST_TIMEOUT)"
+    passing += r"|HTTP status 5\d\d|google::cloud::Status\((UNAVAILABLE|DEADLINE_EXCEEDED|INTERNAL)"
+    return isinstance(error, OSError) and re.search(passing, str(error)) is not None
+
+
+def outlast_outage(action: Callable[[], Result]) -> Result:
+    """Run a repeatable action, again and again while the object store is down, for a few minutes."""
+    deadline = time.monotonic() + OUTAGE_SECONDS
+    while True:
+        try:
+            return action()
+        except OSError as error:
+            if not is_outage(error) or time.monotonic() > deadline:
+                raise
+        time.sleep(1)
 
 
 def redact(text: str) -> str:

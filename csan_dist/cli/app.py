@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from csan_dist.cli import extract, import_, inspect
+from csan_dist.cli import evaluate, extract, import_, inspect, sync, train
 from data_loaders.errors import UserError
 
 app = typer.Typer(
@@ -18,6 +18,9 @@ app = typer.Typer(
 app.command("import")(import_.command)
 app.command("extract")(extract.command)
 app.command("inspect")(inspect.command)
+app.command("train")(train.command)
+app.command("evaluate")(evaluate.command)
+app.command("sync")(sync.command)
 
 
 @app.callback()

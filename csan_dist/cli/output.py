@@ -16,6 +16,12 @@ Result = TypeVar("Result", bound="BaseModel")
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 DatasetArgument = Annotated[str, typer.Argument(metavar="DATASET", help="A dataset folder, or an s3:// or gs:// URI.")]
 
+ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="A model folder, or a URI such as models:/NAME/1.")]
+Storage = Annotated[
+    str | None,
+    typer.Option(metavar="FOLDER", help="Folder or URI that holds the runs. [default: $CSAN_STORAGE, else ./runs]"),
+]
+
 
 def run_and_print(work: Callable[[], Result], describe: Callable[[Result], str], as_json: bool) -> None:
     """Only the result reaches standard output; progress and libraries' chatter go to standard error."""

@@ -1,0 +1,37 @@
+"""Options of the commands that train."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from data_loaders.errors import UserError
+
+Method = Annotated[str | None, typer.Option(metavar="NAME", help="See docs/methods.md. [default: csan]")]
+Recipe = Annotated[str | None, typer.Option(metavar="NAME", help="default, or paper for the published settings.")]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, such as lr=1e-3. Repeatable.")
+]
+Name = Annotated[str | None, typer.Option(metavar="RUN", help="Names the run. Give a name again to continue it.")]
+Experiment = Annotated[
+    str | None, typer.Option(metavar="NAME", help="MLflow experiment. [default: the dataset's name]")
+]
+Register = Annotated[str | None, typer.Option(metavar="NAME", help="Registered model. [default: DATASET-METHOD]")]
+
+
+def parse_assignments(assignments: list[str] | None) -> dict[str, str]:
+    settings = {}
+    for assignment in assignments or []:
+        key, is_pair, value = assignment.partition("=")
+        if not is_pair:
+            raise UserError(f"--set takes KEY=VALUE, not {assignment!r}.")
+        settings[key] = value.strip().lower()
+    return settings
+
+
+def parse_workers(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"\s*(\d+)\s*(?:[-:,]\s*(\d+)\s*)?", text)):
+        raise UserError(f"--workers takes a number such as 4, or an elastic range such as 2-8, not {text!r}.")
+    return int(match[1]), int(match[2] or match[1])

@@ -1,0 +1,20 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import csan_dist
+from csan_dist.cli.output import AsJson, Storage, run_and_print
+
+if TYPE_CHECKING:
+    from csan_dist.tracking.mirror import Synced
+
+
+def command(storage: Storage = None, as_json: AsJson = False) -> None:
+    """Send to MLflow whatever it lacks of the runs in the storage."""
+    run_and_print(lambda: csan_dist.sync(storage), describe, as_json)
+
+
+def describe(synced: Synced) -> str:
+    lines = [f"{name}: sent as run {run_id}" for name, run_id in synced.runs.items()]
+    lines += [f"{name}: still running, and sends its own" for name in synced.busy]
+    return "\n".join(lines) or f"{synced.tracking_uri} is up to date."

@@ -1,0 +1,88 @@
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import csan_dist
+from csan_dist.cli import options
+from csan_dist.cli.evaluate import score_table
+from csan_dist.cli.output import AsJson, Storage, run_and_print
+
+if TYPE_CHECKING:
+    from csan_dist.tracking.records import Epoch
+    from csan_dist.training.run import TrainResult
+
+
+def command(
+    dataset: Annotated[
+        str | None, typer.Argument(metavar="[DATASET]", help="A dataset folder or URI. [default: the built-in digits]")
+    ] = None,
+    method: options.Method = None,
+    recipe: options.Recipe = None,
+    assignments: options.Assignments = None,
+    config: Annotated[str | None, typer.Option(metavar="FILE", help="A YAML file of settings.")] = None,
+    workers: Annotated[
+        str | None, typer.Option(metavar="N", help="Train on Ray with N workers, or an elastic range such as 2-8.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="[default: 0]")] = None,
+    name: options.Name = None,
+    storage: Storage = None,
+    experiment: options.Experiment = None,
+    register: options.Register = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train, choose the epoch on validation, score on test, and register the model."""
+    settings, worker_range = options.parse_assignments(assignments), options.parse_workers(workers)
+
+    def work() -> TrainResult:
+        return csan_dist.train(
+            dataset,
+            method=method,
+            recipe=recipe,
+            settings=settings,
+            config=config,
+            seed=seed,
+            workers=worker_range,
+            name=name,
+            storage=storage,
+            experiment=experiment,
+            register=register,
+            on_epoch=_Progress(),
+        )
+
+    run_and_print(work, lambda result: describe(result, storage), as_json)
+
+
+class _Progress:
+    """A line for each epoch, or each second where epochs are quicker."""
+
+    def __init__(self) -> None:
+        self._next_at = -1.0
+
+    def __call__(self, epoch: Epoch) -> None:
+        if epoch.seconds >= self._next_at:
+            self._next_at = epoch.seconds + 1
+            speed = f"{epoch.pairs_per_second:,.0f} pairs/s"
+            print(
+                f"epoch {epoch.epoch:>4}  val MAP {epoch.val_map:.4f}  {epoch.seconds:6.1f} s  {speed}", file=sys.stderr
+            )
+
+
+def describe(result: TrainResult, storage: str | None) -> str:
+    from csan_dist.tracking.store import Store, storage_at
+
+    store = Store.of(storage_at(storage))
+    splits = {"val": result.val} | ({"test": result.test} if result.test else {})
+    resumed = f", resumed after epoch {result.resumed_from_epoch}" if result.resumed_from_epoch else ""
+    lines = [
+        f"{result.name}: best epoch {result.best_epoch} of {len(result.history)}{resumed}",
+        "",
+        score_table(splits),
+        "",
+        f"Model       {result.model}",
+    ]
+    if store and result.model_uri:
+        return "\n".join([*lines, f"Registered  {result.model_uri}", f"MLflow      {store.how_to_open()}"])
+    return "\n".join([*lines, "MLflow      not reached yet: `csan sync` sends the run to MLFLOW_TRACKING_URI"])

@@ -1,0 +1,87 @@
+"""What a method provides. See docs/methods.md for a worked example."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from pydantic import ValidationError
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from csan_dist.methods.scaling import Scaler
+from csan_dist.methods.settings import Settings, Shape
+from data_loaders.batches import Batch
+from data_loaders.errors import UserError, unknown
+from data_loaders.pairs import MODALITIES, Modality
+
+Role = Literal["query", "gallery"]
+ROLES: tuple[Role, Role] = ("query", "gallery")
+OTHER: dict[Modality, Modality] = {"image": "text", "text": "image"}
+
+
+class Embedder(nn.Module, ABC):
+    """The part of a method that is saved. Every ranking is the inner product of its vectors."""
+
+    def __init__(self, settings: Settings, shape: Shape) -> None:
+        super().__init__()
+        self.scalers = per_modality(lambda m: Scaler(shape.dims[m]) if settings.scaling == "auto" else nn.Identity())
+
+    def scale(self, features: Tensor, modality: Modality) -> Tensor:
+        return self.scalers[modality](features)
+
+    @abstractmethod
+    def represent(self, x: Tensor, modality: Modality) -> Tensor:
+        """Scaled features -> the common representation y."""
+
+    def vectors(self, y: Tensor, modality: Modality, role: Role) -> Tensor:
+        """y -> the vectors that are ranked. Unless overridden, the ranking is by cosine."""
+        return F.normalize(y)
+
+    def calibrate(self, y: Mapping[Modality, Tensor], labels: Tensor) -> None:
+        """Optionally fit how `vectors` scores, on validation rows, before each validation."""
+
+
+class Objective(nn.Module, ABC):
+    """An embedder with the parts that only training needs. One Adam minimises the weighted sum of the terms."""
+
+    embedder: Embedder
+    weights: dict[str, float]
+
+    @abstractmethod
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """Tensors with a row for each row of this worker's part of the batch, which may be empty."""
+
+    @abstractmethod
+    def terms(self, rows: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The loss terms, from `forward`'s tensors for the whole batch. Uses no parameter."""
+
+
+@dataclass(frozen=True)
+class Method:
+    settings: type[Settings]
+    """Its defaults are the default recipe."""
+    embedder: Callable[[Any, Shape], Embedder]
+    objective: Callable[[Any, Any, Shape], Objective]
+    """Built from the embedder, the settings and the shape."""
+    paper: Mapping[str, Any] = field(default_factory=dict)
+    """Where the published settings differ from the defaults."""
+
+    def configure(self, recipe: str, overrides: Mapping[str, Any]) -> Settings:
+        recipes = {"default": {}, "paper": self.paper}
+        if recipe not in recipes:
+            raise unknown("recipe", recipe, recipes)
+        for key in overrides:
+            if key not in self.settings.model_fields:
+                raise unknown("setting", key, self.settings.model_fields)
+        try:
+            return self.settings.model_validate({**recipes[recipe], **overrides})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise UserError(f"Bad setting {problem['loc'][0]}={problem['input']}: {problem['msg']}.") from None
+
+
+def per_modality(build: Callable[[Modality], nn.Module]) -> nn.ModuleDict:
+    return nn.ModuleDict({modality: build(modality) for modality in MODALITIES})

@@ -1,0 +1,1 @@
+"""The saved model, ranking and metrics. Knows neither Ray nor MLflow."""

@@ -1,0 +1,141 @@
+"""The saved model: preprocessing, weights, scoring, class names, and the encoders that made its features."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import safetensors.torch
+import torch
+from numpy.typing import ArrayLike
+from pydantic import BaseModel, ValidationError
+
+from csan_dist.methods import get_method
+from csan_dist.methods.base import ROLES, Embedder, Role
+from csan_dist.methods.settings import Shape
+from csan_dist.retrieval.metrics import Scores, score_split
+from data_loaders.dataset import Dataset
+from data_loaders.errors import UserError, unknown
+from data_loaders.pairs import MODALITIES, Modality
+from data_loaders.storage import Location, check_format
+
+FORMAT = 1
+CARD = "model.json"
+WEIGHTS = "weights.safetensors"
+_ROWS_AT_ONCE = 2048
+
+
+class ModelCard(BaseModel, frozen=True):
+    kind: Literal["model"] = "model"
+    format: int = FORMAT
+    method: str
+    settings: dict[str, Any]
+    dims: dict[Modality, int]
+    classes: list[str]
+    multi_label: bool
+    training_rows: int
+    data_fingerprint: str
+    encoders: dict[str, Any]
+    epoch: int
+    weights_sha256: str = ""
+
+
+class RetrievalModel:
+    """Maps image or text features to vectors. A query's score for a gallery item is their inner product."""
+
+    def __init__(self, card: ModelCard, weights: dict[str, torch.Tensor]) -> None:
+        self.card = card
+        method = get_method(card.method)
+        shape = Shape(card.dims, len(card.classes), card.multi_label, card.training_rows)
+        with torch.random.fork_rng(devices=[]):
+            self.embedder: Embedder = method.embedder(method.settings.model_validate(card.settings), shape)
+        self.embedder.load_state_dict(weights)
+        self.embedder.requires_grad_(False).eval()
+
+    @classmethod
+    def load(cls, folder: Location) -> RetrievalModel:
+        if not (folder / CARD).is_file():
+            raise UserError(f"There is no model at {folder}.")
+        header = (folder / CARD).read_json()
+        check_format(header, "model", FORMAT, folder)
+        try:
+            card = ModelCard.model_validate(header)
+        except ValidationError as error:
+            raise UserError(f"{folder / CARD} is damaged at {error.errors()[0]['loc']}.") from None
+        content = (folder / WEIGHTS).read()
+        if hashlib.sha256(content).hexdigest() != card.weights_sha256:
+            raise UserError(f"{folder / WEIGHTS} is damaged: it does not match the checksum in {CARD}.")
+        return cls(card, safetensors.torch.load(content))
+
+    def save(self, folder: Location) -> None:
+        content = safetensors.torch.save(self.embedder.state_dict())
+        self.card = self.card.model_copy(update={"weights_sha256": hashlib.sha256(content).hexdigest()})
+        with folder.new_folder() as staging:
+            (staging / WEIGHTS).write(content, durable=True)
+            (staging / CARD).write_json(self.card.model_dump(), durable=True)
+
+    def embed(self, features: ArrayLike, modality: Modality, role: Role = "query") -> np.ndarray:
+        """A float32 vector for each row of raw features, or one vector for one row."""
+        if role not in ROLES:
+            raise unknown("role", role, ROLES)
+        embedder = self.embedder
+        parts = [
+            embedder.vectors(embedder.represent(embedder.scale(part, modality), modality), modality, role)
+            for part in torch.from_numpy(self._checked(features, modality)).split(_ROWS_AT_ONCE)
+        ]
+        vectors = torch.cat(parts).numpy()
+        if not np.isfinite(vectors).all():
+            raise UserError(f"The {modality} features are far larger than those that the model was trained on.")
+        return vectors[0] if np.ndim(features) == 1 else vectors
+
+    def evaluate(self, dataset: Dataset, split: str, cutoffs: Sequence[int] = ()) -> Scores:
+        """Each labelled row of the split queries the other modality of all of them."""
+        self.check_fits(dataset)
+        labels = dataset.labels(split)
+        rows = np.flatnonzero(labels.labelled)
+        if not len(rows):
+            raise UserError(f"The {split} split of {dataset.location} has no labelled row, so MAP is undefined.")
+
+        def vectors(query: Modality, gallery: Modality) -> tuple[np.ndarray, np.ndarray]:
+            parts = [
+                (self.embed(part[query], query, "query"), self.embed(part[gallery], gallery, "gallery"))
+                for part in dataset.features(split, rows)
+            ]
+            return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+
+        fingerprint = dataset.manifest.fingerprint
+        return score_split(
+            vectors, labels[rows], cutoffs=cutoffs, unlabelled=len(labels) - len(rows), fingerprint=fingerprint
+        )
+
+    def check_fits(self, dataset: Dataset) -> None:
+        """Refuse features of another width, or from another encoder, than the model learnt from."""
+        for modality in MODALITIES:
+            if dataset.dims[modality] != self.card.dims[modality]:
+                raise UserError(
+                    f"The model takes {self.card.dims[modality]}-dimensional {modality} features, "
+                    f"but those of {dataset.location} have {dataset.dims[modality]}."
+                )
+            ours, theirs = self.card.encoders.get(modality), dataset.manifest.encoders.get(modality)
+            if ours and theirs and ours != theirs:
+                raise UserError(
+                    f"The {modality} features of {dataset.location} come from another encoder than the model's."
+                )
+
+    def _checked(self, features: ArrayLike, modality: Modality) -> np.ndarray:
+        if modality not in MODALITIES:
+            raise unknown("modality", modality, MODALITIES)
+        dim = self.card.dims[modality]
+        try:
+            with np.errstate(over="ignore"):
+                matrix = np.array(features, dtype=np.float32, ndmin=2, order="C")
+        except (ValueError, TypeError):
+            raise UserError(f"The {modality} features must be rows of {dim} numbers each.") from None
+        if matrix.ndim != 2 or matrix.shape[1] != dim:
+            raise UserError(f"The model takes {modality} rows of {dim} numbers, but got shape {np.shape(features)}.")
+        finite = np.isfinite(matrix).all(axis=1)
+        if not finite.all():
+            raise UserError(f"Row {finite.argmin()} of the {modality} features holds NaN or infinity.")
+        return matrix

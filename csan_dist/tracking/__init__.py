@@ -1,0 +1,1 @@
+"""The run folder and its journal, and their mirror in MLflow."""

@@ -1,0 +1,97 @@
+"""The run folder: the record of a run, of which MLflow holds a copy."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from csan_dist.retrieval.model import CARD
+from csan_dist.tracking.records import FORMAT, Epoch, Mirrored, Outcome, RunSpec
+from data_loaders.errors import UserError
+from data_loaders.storage import Location, check_format
+
+SPEC = "run.json"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    location: Location
+
+    @property
+    def model(self) -> Location:
+        return self.location / "model"
+
+    @property
+    def checkpoints(self) -> Location:
+        return self.location / "checkpoints"
+
+    def exists(self) -> bool:
+        return (self.location / SPEC).is_file()
+
+    def spec(self) -> RunSpec:
+        header = (self.location / SPEC).read_json()
+        check_format(header, "run", FORMAT, self.location)
+        return RunSpec.model_validate(header)
+
+    def has_model(self) -> bool:
+        return (self.model / CARD).is_file()
+
+    def is_finished(self) -> bool:
+        outcome = self.outcome()
+        return outcome is not None and outcome.status == "FINISHED"
+
+    def refuse_other_than(self, wanted: RunSpec) -> None:
+        """Refuse if this name holds a run that differs in anything that decides its result."""
+        if not self.exists():
+            return
+        before, now = self.spec().identity(), wanted.identity()
+        keys = [key for key in before | now if before.get(key) != now.get(key)]
+        if keys:
+            shown = ["method"] if "method" in keys else keys
+            differences = "; ".join(f"{key} was {before.get(key)}, now {now.get(key)}" for key in shown)
+            raise UserError(
+                f"{self.location} holds a run with other settings or data: {differences}.\nChoose another name."
+            )
+
+    def adopt(self, wanted: RunSpec) -> RunSpec:
+        """Record a new run, or return the equal one that this name already holds."""
+        self.refuse_other_than(wanted)
+        if not self.exists():
+            (self.location / SPEC).write_json(wanted.model_dump(), durable=True)
+        return self.spec()
+
+    def journal(self, after: int = 0) -> list[Epoch]:
+        """A file per epoch, since object stores cannot append."""
+        return [Epoch.model_validate(self._piece(n).read_json()) for n in self._journalled() if n > after]
+
+    def append(self, epoch: Epoch) -> None:
+        self._piece(epoch.epoch).write_json(epoch.model_dump())
+
+    def rewind(self, epoch: int) -> None:
+        """Forget the epochs after this one, which a resumed run will train again."""
+        for number in reversed(self._journalled()):
+            if number > epoch:
+                self._piece(number).delete()
+
+    def outcome(self) -> Outcome | None:
+        file = self.location / "outcome.json"
+        return Outcome.model_validate(file.read_json()) if file.is_file() else None
+
+    def set_outcome(self, outcome: Outcome | None) -> None:
+        file = self.location / "outcome.json"
+        if outcome:
+            file.write_json(outcome.model_dump(), durable=True)
+        else:
+            file.delete()
+
+    def mirrored(self) -> Mirrored | None:
+        file = self.location / "mlflow.json"
+        return Mirrored.model_validate(file.read_json()) if file.is_file() else None
+
+    def set_mirrored(self, mirrored: Mirrored) -> None:
+        (self.location / "mlflow.json").write_json(mirrored.model_dump())
+
+    def _piece(self, epoch: int) -> Location:
+        return self.location / "journal" / f"{epoch:06d}.json"
+
+    def _journalled(self) -> list[int]:
+        return [int(name[:-5]) for name in (self.location / "journal").names() if name[:-5].isdecimal()]

@@ -1,0 +1,196 @@
+"""Copies a run folder into MLflow. Any pass can fail or be repeated, and each run, step and version arrives once."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel
+
+from csan_dist.tracking.folder import RunFolder
+from csan_dist.tracking.lease import InUse, hold
+from csan_dist.tracking.records import Epoch, Mirrored, Outcome, RunSpec
+from csan_dist.tracking.registry import first_line, refusing, register
+from csan_dist.tracking.store import Store, prepare_mlflow, storage_at
+from data_loaders.errors import UserError
+from data_loaders.storage import Address
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Metric, Run
+
+logger = logging.getLogger(__name__)
+
+_UID_TAG = "csan.uid"
+_EPOCHS_PER_REQUEST = 40  # A request takes at most 1,000 metrics, and an epoch must not span two.
+_SECONDS_BETWEEN_PASSES = 5.0
+_LAST_PASS_SECONDS = 600.0
+
+
+class Mirror:
+    def __init__(self, folder: RunFolder, store: Store) -> None:
+        self._folder, self._store = folder, store
+        self._run: Run | None = None
+        self._last_epoch = 0
+
+    def is_current(self) -> bool:
+        mirrored, outcome = self._folder.mirrored(), self._folder.outcome()
+        return bool(
+            mirrored and outcome and (mirrored.tracking_uri, mirrored.outcome_time) == (str(self._store), outcome.time)
+        )
+
+    def push(self) -> None:
+        """Send all that MLflow lacks."""
+        if self.is_current():
+            return
+        # The outcome is read first: it is written last, so the journal read after it is complete.
+        spec, outcome = self._folder.spec(), self._folder.outcome()
+        with self._store.turn():
+            client = self._store.client()
+            run = self._run or self._open_run(client, spec)
+            epochs = self._folder.journal(after=self._last_epoch)
+            for start in range(0, len(epochs), _EPOCHS_PER_REQUEST):
+                some = epochs[start : start + _EPOCHS_PER_REQUEST]
+                client.log_batch(run.info.run_id, [metric for epoch in some for metric in _epoch_metrics(epoch)])
+                self._last_epoch = some[-1].epoch
+            if outcome:
+                self._close_run(client, run, spec, outcome)
+
+    def _open_run(self, client: MlflowClient, spec: RunSpec) -> Run:
+        from mlflow.entities import Param, ViewType
+
+        experiment = _experiment_id(client, spec.experiment, self._store)
+        found = client.search_runs([experiment], f"tags.`{_UID_TAG}` = '{spec.uid}'", ViewType.ALL)
+        tags = {_UID_TAG: spec.uid, "csan.folder": str(self._folder.location)}
+        run = (
+            found[0]
+            if found
+            else client.create_run(experiment, int(spec.started * 1000), tags, self._folder.location.name)
+        )
+        described = spec.model_dump(include={"dataset", "method", "recipe", "seed"})
+        params = spec.settings | described | {"data_fingerprint": spec.fingerprint}
+        client.log_batch(run.info.run_id, params=[Param(key, str(value)) for key, value in params.items()])
+        if run.info.status != "RUNNING":
+            client.update_run(run.info.run_id, status="RUNNING")
+        self._last_epoch = max(
+            (point.step for point in client.get_metric_history(run.info.run_id, "val_map")), default=0
+        )
+        self._folder.set_mirrored(Mirrored(tracking_uri=str(self._store), run_id=run.info.run_id))
+        self._run = run
+        return run
+
+    def _close_run(self, client: MlflowClient, run: Run, spec: RunSpec, outcome: Outcome) -> None:
+        run_id, model_uri = run.info.run_id, None
+        if outcome.val and outcome.best_epoch:
+            numbers = {f"best_val_{name}": value for name, value in outcome.val.headline().items()}
+            headline = {"val_map": outcome.val.map}
+            if outcome.test:
+                numbers |= {f"test_{name}": value for name, value in outcome.test.headline().items()}
+                headline["test_map"] = outcome.test.map
+            numbers["best_epoch"] = outcome.best_epoch
+            client.log_batch(run_id, _metrics(numbers, outcome.time, outcome.best_epoch))
+            client.log_dict(run_id, outcome.model_dump(include={"val", "test"}), "scores.json")
+            if spec.registered_name:
+                model_uri = register(client, run, self._folder.model, spec.registered_name, headline)
+        if outcome.error:
+            client.set_tag(run_id, "csan.error", outcome.error[:1000])
+        elif "csan.error" in run.data.tags:
+            client.delete_tag(run_id, "csan.error")
+        client.set_terminated(run_id, outcome.status, int(outcome.time * 1000))
+        self._folder.set_mirrored(
+            Mirrored(tracking_uri=str(self._store), run_id=run_id, model_uri=model_uri, outcome_time=outcome.time)
+        )
+
+
+@contextmanager
+def mirroring(folder: RunFolder, store: Store | None, *, first_after: float) -> Iterator[None]:
+    """Keep MLflow up to date from a thread, and once more at the end. Whatever MLflow does, the block goes on."""
+    if store is None:
+        yield
+        return
+    mirror, ended = Mirror(folder, store), threading.Event()
+
+    def keep_up() -> None:
+        delay, failing = first_after, False
+        while True:
+            is_last = ended.wait(delay)
+            try:
+                mirror.push()
+                failing = False
+            except Exception as error:
+                if is_last or not failing:
+                    then = "Run `csan sync` once it is back" if is_last else "Training goes on"
+                    logger.warning("MLflow at %s failed: %s\n%s; nothing is lost.", store, first_line(error), then)
+                failing = True
+            if is_last:
+                return
+            delay = _SECONDS_BETWEEN_PASSES
+
+    thread = threading.Thread(target=keep_up, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join(_LAST_PASS_SECONDS)
+
+
+class Synced(BaseModel, frozen=True):
+    tracking_uri: str
+    runs: dict[str, str]
+    """The MLflow run id of each run that was brought up to date."""
+    busy: list[str]
+    """Runs that a live process holds, and mirrors itself."""
+
+
+def sync(storage: Address | None = None) -> Synced:
+    """Replay into MLflow every run in the storage that it does not yet hold in full."""
+    location = storage_at(storage)
+    store = Store.of(location)
+    if not location.exists():
+        raise UserError(f"There are no runs at {location}.")
+    if store is None:
+        raise UserError(f"Set MLFLOW_TRACKING_URI to say where the runs of {location} should go.")
+    runs, busy = {}, []
+    for name in location.names():
+        folder = RunFolder(location / name)
+        mirror = Mirror(folder, store)
+        if (location / name).is_file() or not folder.exists() or mirror.is_current():
+            continue
+        prepare_mlflow()
+        try:
+            with hold(folder.location), refusing(f"Cannot send {name} to MLflow at {store}"):
+                mirror.push()
+        except InUse:
+            busy.append(name)
+        else:
+            runs[name] = getattr(folder.mirrored(), "run_id", "")
+    return Synced(tracking_uri=str(store), runs=runs, busy=busy)
+
+
+def _experiment_id(client: MlflowClient, name: str, store: Store) -> str:
+    from mlflow.exceptions import MlflowException
+
+    if (experiment := client.get_experiment_by_name(name)) is None:
+        try:
+            return str(client.create_experiment(name, store.artifacts))
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+            experiment = client.get_experiment_by_name(name)
+    return str(experiment.experiment_id)
+
+
+def _epoch_metrics(epoch: Epoch) -> list[Metric]:
+    numbers = epoch.model_dump(exclude={"epoch", "losses", "time", "attempt_from"})
+    return _metrics(numbers | {f"loss_{name}": value for name, value in epoch.losses.items()}, epoch.time, epoch.epoch)
+
+
+def _metrics(numbers: Mapping[str, float], time: float, step: int) -> list[Metric]:
+    from mlflow.entities import Metric
+
+    # The journal's own time: MLflow drops a metric that it already holds with the same time, step and value.
+    return [Metric(name, float(value), int(time * 1000), step) for name, value in numbers.items()]

@@ -1,0 +1,94 @@
+"""Which MLflow store a storage folder's runs go to, and the way in to it."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shlex
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock
+
+from data_loaders.errors import UserError
+from data_loaders.storage import Address, Location, redact
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+_SQLITE = "sqlite:///"
+_QUIET_AND_QUICK = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    # Left on, these copy files from the working directory, and the names of secrets, into each model.
+    "MLFLOW_UV_AUTO_DETECT": "false",
+    "MLFLOW_LOG_UV_FILES": "false",
+    "MLFLOW_RECORD_ENV_VARS_IN_MODEL_LOGGING": "false",
+    # By default one call to a dead server blocks for four minutes. The journal makes patience needless.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+}
+
+
+def storage_at(address: Address | Location | None) -> Location:
+    """The folder that holds the runs."""
+    return Location.of(address or os.environ.get("CSAN_STORAGE") or "runs")
+
+
+def prepare_mlflow() -> None:
+    """Call before importing MLflow, which reads some of its switches only then."""
+    for name, value in _QUIET_AND_QUICK.items():
+        os.environ.setdefault(name, value)
+
+
+@dataclass(frozen=True)
+class Store:
+    uri: str = field(repr=False)
+    artifacts: str | None
+    """Where a new experiment keeps its files. A server decides that itself."""
+
+    @classmethod
+    def of(cls, storage: Location) -> Store | None:
+        """MLFLOW_TRACKING_URI, else a database in local storage. Remote storage has none of its own."""
+        uri = os.environ.get("MLFLOW_TRACKING_URI") or (f"{_SQLITE}{storage}/mlflow.db" if storage.is_local else None)
+        if uri is None:
+            return None
+        if not uri.startswith(_SQLITE):
+            return cls(uri, None if uri.startswith(("http", "databricks")) else str(storage / "mlflow-artifacts"))
+        database = Path(uri.removeprefix(_SQLITE)).resolve()
+        return cls(f"{_SQLITE}{database}", str(database.with_name("mlflow-artifacts")))
+
+    @classmethod
+    def existing(cls, storage: Location) -> Store:
+        store = cls.of(storage)
+        if store is None or (store.database and not store.database.exists()):
+            raise UserError(
+                f"There is no MLflow store {store or f'for {storage}'}. Set MLFLOW_TRACKING_URI or --storage."
+            )
+        return store
+
+    def __str__(self) -> str:
+        return redact(self.uri) if self.database is None else self.uri
+
+    @property
+    def database(self) -> Path | None:
+        return Path(self.uri.removeprefix(_SQLITE)) if self.uri.startswith(_SQLITE) else None
+
+    def turn(self) -> AbstractContextManager[object]:
+        """One writer at a time for SQLite: processes that create its tables together crash each other."""
+        return FileLock(f"{self.database}.lock") if self.database else nullcontext()
+
+    def client(self) -> MlflowClient:
+        prepare_mlflow()
+        from mlflow import MlflowClient
+
+        logging.getLogger("mlflow").setLevel(logging.WARNING)
+        return MlflowClient(self.uri, os.environ.get("MLFLOW_REGISTRY_URI") or self.uri)
+
+    def how_to_open(self) -> str:
+        if self.database is None:
+            return str(self)
+        return f"MLFLOW_DISABLE_TELEMETRY=true mlflow ui --backend-store-uri {shlex.quote(self.uri)}"

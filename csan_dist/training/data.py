@@ -1,0 +1,69 @@
+"""One worker's part of a dataset, read and scaled once, and good for any number of runs."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from csan_dist.methods.scaling import Scaler
+from csan_dist.methods.settings import Shape
+from csan_dist.training.group import Group
+from data_loaders.batches import load_share, multi_hot, read_features
+from data_loaders.dataset import Dataset
+from data_loaders.errors import UserError
+from data_loaders.labels import Labels
+from data_loaders.pairs import MODALITIES, Modality
+from data_loaders.plan import Plan
+
+SCALING_ROWS = 4096
+VALIDATION_ROWS = 5000
+"""Epochs are compared on at most this many rows, as MAP's cost grows with their square. The final figure uses all."""
+
+
+def shape_of(dataset: Dataset, labels: Labels) -> Shape:
+    rows = int(labels.labelled.sum())
+    if rows < 2 or np.count_nonzero(labels.counts()) < 2:
+        raise UserError(f"Training needs labelled rows of at least two classes, which {dataset.location} lacks.")
+    return Shape(dataset.dims, len(labels.classes), dataset.manifest.multi_label, rows)
+
+
+class WorkerData:
+    def __init__(self, dataset: Dataset, group: Group, *, scaled: bool, resident_bytes: int | None = None) -> None:
+        self.dataset, self.group = dataset, group
+        labels = dataset.labels("train")
+        self.shape = shape_of(dataset, labels)
+        rows = np.flatnonzero(labels.labelled)
+        self.plan = Plan(rows, dataset.split("train").block_rows, group.rank, group.size)
+        self.share = load_share(dataset, self.plan.share, labels[self.plan.share], group.device, resident_bytes)
+        self.scalers = {m: self._fit_scaler(m, _sample(rows, SCALING_ROWS)) for m in MODALITIES} if scaled else {}
+        if scaled:
+            self.share.preprocess(self._scale)
+
+        labels = dataset.labels("val")
+        rows = _sample(np.flatnonzero(labels.labelled), VALIDATION_ROWS)
+        if not len(rows):
+            raise UserError(f"The val split of {dataset.location} has no labelled row to choose an epoch by.")
+        parts = np.array_split(rows, group.size)
+        self.val_codes = labels.codes[rows]
+        self.val_labels = multi_hot(torch.as_tensor(self.val_codes, device=group.device).long(), self.shape.classes)
+        self.val_counts = [len(part) for part in parts]
+        features = read_features(dataset, "val", parts[group.rank], group.device)
+        self.val_features = {m: self._scale(matrix, m) if scaled else matrix for m, matrix in features.items()}
+
+    def _scale(self, features: Tensor, modality: Modality) -> Tensor:
+        return self.scalers[modality](features)
+
+    def _fit_scaler(self, modality: Modality, sample: np.ndarray) -> Scaler:
+        """Each worker brings its rows of one sample, so the fit does not depend on the worker count."""
+        mine = np.flatnonzero(np.isin(self.plan.share, sample))
+        features = self.group.gather(self.share.stored(mine, modality))
+        if self.group.size > 1:
+            features = features[
+                self.group.gather(torch.as_tensor(self.plan.share[mine], device=features.device)).argsort()
+            ]
+        scaler = Scaler(features.shape[1]).to(features.device)
+        scaler.fit(features)
+        return scaler
+
+
+def _sample(rows: np.ndarray, most: int) -> np.ndarray:
+    return rows if len(rows) <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))

@@ -1,0 +1,159 @@
+"""Runs the loop on Ray Train's workers. Ray restarts them after a fault; the run folder tells them where to go on."""
+
+import signal
+import tempfile
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+import ray.train
+import torch
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.torch.config import _set_torch_distributed_env_vars, _setup_torch_process_group, _TorchBackend
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+from ray.train.v2._internal.execution.failure_handling import DefaultFailurePolicy
+
+from csan_dist.tracking.folder import RunFolder
+from csan_dist.tracking.records import Epoch, RunSpec
+from csan_dist.training.group import Group
+from csan_dist.training.loop import fit, load_data
+from csan_dist.training.placement import Placement
+from data_loaders.dataset import Dataset
+from data_loaders.errors import UserError
+from data_loaders.storage import is_outage
+
+MOST_RESTARTS = 10
+_FOLLOW_SECONDS = 1.0
+
+
+def fit_on_ray(
+    spec: RunSpec, folder: RunFolder, dataset: Dataset, placement: Placement, on_epoch: Callable[[Epoch], None]
+) -> None:
+    def work() -> None:
+        torch.set_num_threads(placement.cpus_each)
+        context = ray.train.get_context()
+        group = Group(get_device(), context.get_world_rank(), context.get_world_size())
+        fit(spec, folder, lambda: load_data(spec, dataset, group))
+
+    with tempfile.TemporaryDirectory(prefix="csan-rendezvous-") as rendezvous, _following(folder, on_epoch):
+        # Ray would resume any run of the same name whatever its settings, so each attempt has a name of its own.
+        bookkeeping = folder.location / "ray"
+        trainer = _Trainer(
+            work,
+            torch_config=_FileRendezvous(folder=rendezvous) if placement.one_machine else TorchConfig(),
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=placement.least if placement.least == placement.most else (placement.least, placement.most),
+                use_gpu=placement.uses_gpu,
+                resources_per_worker={"CPU": placement.cpus_each} | ({"GPU": 1} if placement.uses_gpu else {}),
+            ),
+            run_config=ray.train.RunConfig(
+                name=f"{folder.location.name}-{uuid.uuid4().hex[:8]}",
+                storage_filesystem=bookkeeping.filesystem,
+                storage_path=bookkeeping.path,
+                failure_config=ray.train.FailureConfig(max_failures=MOST_RESTARTS),
+                logging_config=ray.train.LoggingConfig(log_level="WARNING"),
+            ),
+        )
+        try:
+            with _keeping_interrupts():
+                trainer.fit()
+        except ray.train.TrainingFailedError as error:
+            raise _lasting_cause(error) or error from None
+        finally:
+            with suppress(OSError):
+                bookkeeping.delete()
+
+
+def _lasting_cause(error: Exception) -> Exception | None:
+    """A worker's error that a restart would only repeat, such as a diverged loss or a full disk."""
+    for failure in getattr(error, "worker_failures", {}).values():
+        cause = getattr(failure, "_base_exc", failure)
+        if isinstance(cause, UserError) or (
+            type(cause).__module__ == "builtins" and isinstance(cause, OSError) and not is_outage(cause)
+        ):
+            return cause
+    return None
+
+
+class _RestartFaultsOnly(DefaultFailurePolicy):
+    def _is_retryable_error(self, error: Exception) -> bool:
+        return _lasting_cause(error) is None and super()._is_retryable_error(error)
+
+    def _log_decision(self, decision: Any, error: Exception, count: int, limit: int) -> None:
+        if decision.name == "RETRY":
+            print(f"Restarting the workers after a fault: {str(error).strip().splitlines()[-1]}")
+
+
+class _Trainer(TorchTrainer):
+    def _initialize_and_run_controller(self, **arguments: Any) -> Any:
+        arguments["failure_policy"] = _RestartFaultsOnly(self.run_config.failure_config)
+        if isinstance(self.backend_config, _FileRendezvous):
+            # It frees what a killed controller held, which on a private cluster ends with the cluster.
+            kept = [call for call in arguments["callbacks"] if not isinstance(call, PlacementGroupCleanerCallback)]
+            arguments["callbacks"] = kept
+        return super()._initialize_and_run_controller(**arguments)
+
+
+@dataclass
+class _FileRendezvous(TorchConfig):
+    """Workers on one machine meet through a file. torch's usual store listens on all interfaces, with no token."""
+
+    folder: str = ""
+
+    @property
+    def backend_cls(self) -> type:
+        return _FileBackend
+
+
+class _FileBackend(_TorchBackend):
+    def on_start(self, worker_group: Any, backend_config: _FileRendezvous) -> None:
+        size = len(worker_group)
+        shared = {
+            "backend": "nccl" if worker_group.get_resources_per_worker().get("GPU") else "gloo",
+            "world_size": size,
+            "init_method": f"file://{backend_config.folder}/{uuid.uuid4().hex}",
+            "timeout_s": backend_config.timeout_s,
+        }
+        worker_group.execute(_set_torch_distributed_env_vars)
+        join = worker_group.execute_single_async
+        ray.get([join(rank, _setup_torch_process_group, world_rank=rank, **shared) for rank in range(size)])
+
+
+@contextmanager
+def _keeping_interrupts() -> Iterator[None]:
+    """Ray Train takes over Ctrl-C for good, and answers it by exiting with status 0."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit:
+        raise KeyboardInterrupt from None
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, handler)
+
+
+@contextmanager
+def _following(folder: RunFolder, on_epoch: Callable[[Epoch], None]) -> Iterator[None]:
+    """Report new epochs from the journal. `ray.train.report` would halt all workers for up to two seconds."""
+    ended = threading.Event()
+
+    def follow() -> None:
+        last, is_last = 0, False
+        while not is_last:
+            is_last = ended.wait(_FOLLOW_SECONDS)
+            with suppress(OSError):
+                for epoch in folder.journal(after=last):
+                    last = epoch.epoch
+                    on_epoch(epoch)
+
+    thread = threading.Thread(target=follow, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()

@@ -1,0 +1,86 @@
+"""Checks that a Ray cluster can hold a run, before any of it starts, and says what each worker gets."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from csan_dist.ray_session import is_private, ray_session
+from csan_dist.tracking.store import Store
+from data_loaders.dataset import Dataset
+from data_loaders.errors import UserError
+from data_loaders.manifest import MANIFEST
+from data_loaders.storage import Location
+
+_SHARED = "Use an s3:// or gs:// URI, or a folder that every node mounts."
+
+
+@dataclass(frozen=True)
+class Placement:
+    least: int
+    most: int
+    uses_gpu: bool
+    cpus_each: int
+    one_machine: bool
+
+
+def refuse_vanishing_storage(storage: Location, store: Store | None) -> None:
+    """A Ray job runs in a temporary copy of its working directory, or in whatever folder Ray was started in."""
+    places = {"storage": Path(storage.path) if storage.is_local else None, "MLflow database": store and store.database}
+    here = Path.cwd().resolve()
+    for what, path in places.items():
+        if path and ("runtime_resources" in path.parts or here in (path, path.parent)):
+            raise UserError(f"The {what} {path} is in the job's working directory, which goes with the job.\n{_SHARED}")
+
+
+@contextmanager
+def placed(
+    workers: tuple[int, int], storage: Location, dataset: Dataset, *, dashboard: bool = False
+) -> Iterator[Placement]:
+    """Connect to Ray, and refuse a request that it can never meet or folders that its nodes cannot see."""
+    least, most = workers
+    with ray_session(dashboard=dashboard):
+        capacity = cluster_capacity()
+        device = "GPU" if capacity.get("GPU") else "CPU"
+        if least > capacity.get(device, 0):
+            raise UserError(
+                f"{least} workers need {least} {device}s, but the cluster has at most {capacity.get(device, 0):.0f}."
+            )
+        if not is_private():
+            refuse_unshared(storage, dataset)
+        # A private cluster is this run's alone, so its workers share out all the cores.
+        cpus_each = max(1, int(capacity["CPU"]) // most) if is_private() else 1
+        yield Placement(least, most, device == "GPU", cpus_each, is_private())
+
+
+def cluster_capacity() -> dict[str, float]:
+    """The cluster's resources now, or at its largest if it can scale up."""
+    import ray
+
+    now, largest = ray.cluster_resources(), ray._private.state.state.get_max_resources_from_cluster_config() or {}
+    return {resource: max(now.get(resource, 0), largest.get(resource, 0)) for resource in ("CPU", "GPU")}
+
+
+def refuse_unshared(storage: Location, dataset: Dataset) -> None:
+    """Have each other node look for a fresh file in local storage, and for a local dataset."""
+    import ray
+
+    here = ray.get_runtime_context().get_node_id()
+    others = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
+    marker = storage / f".visible-{uuid.uuid4().hex}"
+    files = {f"storage {storage}": marker, f"dataset {dataset.location}": dataset.location / MANIFEST}
+    paths = {what: file.path for what, file in files.items() if file.is_local}
+    if not (others and paths):
+        return
+    unseen = ray.remote(num_cpus=0)(lambda: [what for what, path in paths.items() if not Path(path).exists()])
+    marker.write(b"")
+    try:
+        looks = [unseen.options(label_selector={"ray.io/node-id": node["NodeID"]}).remote() for node in others]
+        for node, missing in zip(others, ray.get(looks), strict=True):
+            if missing:
+                raise UserError(f"The node {node['NodeManagerAddress']} cannot see the {missing[0]}.\n{_SHARED}")
+    finally:
+        marker.delete()

@@ -1,0 +1,73 @@
+"""Writes a run's journal, checkpoints and model behind the training, so that slow storage does not stall it."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from csan_dist.retrieval.model import RetrievalModel
+from csan_dist.tracking.folder import RunFolder
+from csan_dist.tracking.records import Epoch
+from csan_dist.training.checkpoints import Checkpoint
+from data_loaders.storage import outlast_outage
+
+_MOST_TIME_ON_CHECKPOINTS = 0.04
+
+
+class Recorder:
+    """Writes happen in order and stop at the first failure, so no checkpoint is ever ahead of the journal."""
+
+    def __init__(self, folder: RunFolder, resumed_from: int) -> None:
+        self._folder = folder
+        self._writer = ThreadPoolExecutor(1)
+        self._pending: deque[Future[None]] = deque()
+        self._failed = False
+        self._interval = float(os.environ.get("CSAN_CHECKPOINT_SECONDS", 30))
+        self._checkpoint_due = time.monotonic() + self._interval
+        self._write(lambda: folder.rewind(resumed_from))
+
+    def __enter__(self) -> Recorder:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._writer.shutdown()
+
+    def record(self, epoch: Epoch, checkpoint: Callable[[], Checkpoint]) -> None:
+        while self._pending and self._pending[0].done():
+            self._pending.popleft().result()
+        self._write(lambda: self._folder.append(epoch))
+        if time.monotonic() >= self._checkpoint_due:
+            self._checkpoint_due = float("inf")
+            began, snapshot = time.monotonic(), checkpoint()
+            copying = time.monotonic() - began
+            self._write(lambda: self._save(snapshot, copying))
+
+    def finish(self, model: RetrievalModel) -> None:
+        def save() -> None:
+            if not self._folder.has_model():
+                self._folder.model.delete()  # On an object store, an upload that was cut short leaves parts.
+                model.save(self._folder.model)
+
+        self._write(save)
+        for write in self._pending:
+            write.result()
+
+    def _save(self, checkpoint: Checkpoint, copying: float) -> None:
+        began = time.monotonic()
+        checkpoint.save(self._folder.checkpoints)
+        cost = copying + time.monotonic() - began
+        # A large model is saved less often; a slow upload, which training does not wait for, within reason.
+        wait = min(cost / _MOST_TIME_ON_CHECKPOINTS, 10 * self._interval)
+        self._checkpoint_due = time.monotonic() + max(self._interval, wait)
+
+    def _write(self, action: Callable[[], None]) -> None:
+        def attempt() -> None:
+            if not self._failed:
+                self._failed = True
+                outlast_outage(action)
+                self._failed = False
+
+        self._pending.append(self._writer.submit(attempt))
