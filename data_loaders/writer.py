@@ -116,17 +116,16 @@ class _SplitWriter:
         checksum = content_checksum(table)
         # Parquet widens small integers to 32 bits; a dictionary shrinks them again.
         integer_columns = [f"{m}.list.element" for m in MODALITIES if pa.types.is_integer(table[m].type.value_type)]
-        sink = pa.BufferOutputStream()
-        pq.write_table(
-            table.replace_schema_metadata({CHECKSUM_KEY: checksum}),
-            sink,
-            row_group_size=self._block_rows,
-            compression="none",
-            use_dictionary=integer_columns,
-            write_statistics=False,
-            write_page_checksum=True,
-        )
-        content = sink.getvalue()
-        file = f"{self._name}-{len(self._shards):05d}.parquet"
-        (self._folder / file).write(memoryview(content))
-        self._shards.append(Shard(file=file, rows=len(table), size=content.size, sha256=checksum))
+        file = self._folder / f"{self._name}-{len(self._shards):05d}.parquet"
+        # Straight into the file, which saves a copy: no reader looks at it before the manifest lists it.
+        with file.filesystem.open_output_stream(file.path, compression=None) as sink:
+            pq.write_table(
+                table.replace_schema_metadata({CHECKSUM_KEY: checksum}),
+                sink,
+                row_group_size=self._block_rows,
+                compression="none",
+                use_dictionary=integer_columns,
+                write_statistics=False,
+                write_page_checksum=True,
+            )
+            self._shards.append(Shard(file=file.name, rows=len(table), size=sink.tell(), sha256=checksum))

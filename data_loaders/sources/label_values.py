@@ -54,7 +54,7 @@ def name_classes(labels: Labels, listed: Array) -> Labels:
 
 def renamed(labels: Labels, names: Sequence[str]) -> Labels:
     """With the classes that have rows under their new `names`, in the usual order."""
-    present = np.flatnonzero(labels.counts())
+    present = np.flatnonzero(labels.counts()).tolist()
     target = Labels.from_names([[names[code]] for code in present])
     last = len(target.classes)
     new_codes = np.full(len(names) + 1, last)  # NO_CLASS picks the last entry, and so sorts to the end.

@@ -74,7 +74,7 @@ class Streamed:
     def _rewind(self) -> None:
         self._rest = self._batches()
         self._first_held = 0
-        self._held = np.empty((0, *self.shape[1:]), self.dtype)
+        self._held: np.ndarray = np.empty((0, *self.shape[1:]), self.dtype)
 
 
 def batch_rows(shape: Sequence[int]) -> int:
