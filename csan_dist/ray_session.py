@@ -15,6 +15,7 @@ from data_loaders.errors import UserError
 
 logger = logging.getLogger(__name__)
 
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _PRIVATE_MARK = "CSAN_PRIVATE_RAY"
 _PRIVATE_CLUSTER = {
     _PRIVATE_MARK: "1",
@@ -22,8 +23,8 @@ _PRIVATE_CLUSTER = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled://",
     # Without it Ray finds its address through a public DNS address and listens on every interface.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-    "NCCL_SOCKET_IFNAME": "lo",
+    "GLOO_SOCKET_IFNAME": LOOPBACK,
+    "NCCL_SOCKET_IFNAME": LOOPBACK,
     # Niced workers starve beside any other busy program.
     "RAY_worker_niceness": "0",
 }

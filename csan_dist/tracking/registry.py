@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.metadata
 import json
+import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ from data_loaders.storage import Location, redact
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
+    from mlflow.entities.model_registry import ModelVersion
 
 MODEL_SCHEMES = ("models:/", "runs:/")
 _MODEL_INSIDE = "data/model"
@@ -86,17 +88,35 @@ def _package(model: RetrievalModel, scratch: Path, run_id: str, model_id: str) -
     return str(scratch / "package")
 
 
+def find_version(client: MlflowClient, uri: str) -> ModelVersion:
+    """MLflow's own resolution of these URIs consults its global default store, and creates it in the working folder."""
+    if run := re.fullmatch(r"runs:/+(\w+)(?:/model)?/?", uri):
+        versions = client.search_model_versions(f"run_id = '{run[1]}'")
+    elif named := re.fullmatch(r"models:/([^/@]+)(?:@([^/]+)|/(\d+)|/latest)/?", uri):
+        name, alias, number = named.groups()
+        if alias or number:
+            return client.get_model_version_by_alias(name, alias) if alias else client.get_model_version(name, number)
+        versions = client.get_registered_model(name).latest_versions
+    else:
+        raise UserError(
+            f"{uri} is none of models:/NAME/VERSION, models:/NAME/latest, models:/NAME@ALIAS or runs:/ID/model."
+        )
+    if not versions:
+        raise UserError(f"{uri} has no registered version.")
+    return max(versions, key=lambda version: int(version.version))
+
+
 @contextmanager
 def fetched(uri: str, store: Store) -> Iterator[Location]:
     """The model folder of an MLflow URI. The code that came with it is not run."""
     client = store.client()
     from mlflow.artifacts import download_artifacts
 
-    with tempfile.TemporaryDirectory() as scratch, refusing(f"Cannot fetch {uri} from {store}"):
-        package = download_artifacts(uri, dst_path=scratch, tracking_uri=store.uri, registry_uri=client._registry_uri)
-        if not Path(package, _MODEL_INSIDE).is_dir():
-            raise UserError(f"{uri} is not a csan model.")
-        yield Location.of(Path(package, _MODEL_INSIDE))
+    with tempfile.TemporaryDirectory() as scratch:
+        with refusing(f"Cannot fetch {uri} from {store}"):
+            source = f"{find_version(client, uri).source}/{_MODEL_INSIDE}"
+            folder = download_artifacts(source, dst_path=scratch, tracking_uri=store.uri)
+        yield Location.of(folder)
 
 
 @contextmanager

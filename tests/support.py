@@ -1,0 +1,61 @@
+"""Generated data, and ways to run things, that several test modules share."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from data_loaders.dataset import Dataset
+from data_loaders.labels import Labels
+from data_loaders.pairs import Pairs
+from data_loaders.storage import Location
+from data_loaders.writer import write_dataset
+
+CSAN = [sys.executable, "-m", "csan_dist"]
+SMALL = {"hidden": 16, "epochs": 4, "batch_size": 32}
+
+
+def make_pairs(rows=(150, 41, 40), dims=(12, 7), classes=4, seed=0, multi_label=False, scale=1.0, unlabelled=0):
+    """Noisy views of class centres and of a factor that each pair shares. Each split is sorted by class."""
+    rng = np.random.default_rng(seed)
+    first = np.concatenate([np.sort(np.arange(count) % classes) for count in rows])
+    hot = np.eye(classes)[first]
+    if multi_label:
+        hot = np.maximum(hot, rng.random(hot.shape) < 0.2)
+    latent = np.hstack([1.5 * hot, 0.5 * rng.normal(size=(len(hot), 3))])
+    image, text = (
+        (scale * (latent @ rng.normal(size=(classes + 3, dim)) + rng.normal(size=(len(hot), dim)))).astype(np.float32)
+        for dim in dims
+    )
+    hot[rng.permutation(rows[0])[:unlabelled]] = 0
+    labels = Labels.from_indicators(hot, [f"class {code}" for code in range(classes)])
+    return Pairs(
+        image, text, labels, [f"id{row}" for row in range(len(hot))], np.repeat(["train", "val", "test"], rows)
+    )
+
+
+def make_dataset(path, shard_bytes=4000, pairs=None, **shape):
+    write_dataset(pairs or make_pairs(**shape), Location.of(path), shard_bytes=shard_bytes)
+    return Dataset.open(path)
+
+
+def as_flags(settings):
+    return [flag for key, value in settings.items() for flag in ("--set", f"{key}={value}")]
+
+
+def csan(*arguments, **options):
+    return subprocess.run([*CSAN, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return result
+
+
+def weights_of(model_folder):
+    return (Path(model_folder) / "weights.safetensors").read_bytes()

@@ -1,0 +1,72 @@
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from csan_dist.tracking import lease
+from csan_dist.tracking.lease import InUse, hold
+from data_loaders.storage import Location
+
+HOLDER = """
+import sys, time
+from csan_dist.tracking.lease import hold
+from data_loaders.storage import Location
+with hold(Location.of(sys.argv[1]), expiry=1):
+    print(flush=True)
+    time.sleep(60)
+"""
+
+
+@pytest.fixture
+def holder(tmp_path):
+    with subprocess.Popen([sys.executable, "-c", HOLDER, tmp_path], stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        yield process
+        process.kill()
+
+
+def test_a_live_holder_is_named_and_a_dead_one_gives_way_at_once(holder, tmp_path):
+    with pytest.raises(InUse, match=f"process {holder.pid}"), hold(Location.of(tmp_path)):
+        pass
+    holder.kill()
+    holder.wait()
+    with hold(Location.of(tmp_path), expiry=1e6):
+        assert len(list((tmp_path / "lease").iterdir())) == 1
+
+
+def test_a_holder_on_another_machine_counts_as_live_while_it_renews(holder, tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "_machine", lambda: "elsewhere")
+    with pytest.raises(InUse), hold(Location.of(tmp_path), expiry=30):
+        pass
+    holder.kill()
+    with hold(Location.of(tmp_path), expiry=0.5):
+        assert len(list((tmp_path / "lease").glob("*.json"))) == 1
+
+
+def test_of_claimants_that_start_together_one_wins(tmp_path):
+    start, refused = threading.Barrier(4), threading.Semaphore(0)
+
+    def claim(_):
+        start.wait()
+        try:
+            with hold(Location.of(tmp_path)):
+                return all(refused.acquire(timeout=10) for _ in range(3))
+        except InUse:
+            refused.release()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(pool.map(claim, range(4)), key=bool) == [None, None, None, True]
+
+
+def test_a_holder_that_was_displaced_stops(tmp_path):
+    def lose_it():
+        with hold(Location.of(tmp_path), expiry=0.3):
+            (tmp_path / "lease").rename(tmp_path / "taken")
+            for _ in range(200):
+                time.sleep(0.05)
+
+    with pytest.raises(KeyboardInterrupt):
+        lose_it()

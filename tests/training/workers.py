@@ -1,0 +1,76 @@
+"""What each real process of test_workers.py does. Results go back through files."""
+
+import torch
+import torch.distributed as dist
+
+from csan_dist.methods import METHODS
+from csan_dist.training.data import WorkerData
+from csan_dist.training.descent import Stepper
+from csan_dist.training.group import Group
+from csan_dist.training.loop import Training
+from csan_dist.training.request import make_spec
+from data_loaders.batches import Batch
+from data_loaders.dataset import Dataset
+
+SHARES = {
+    "even": {1: [12], 2: [6, 6], 3: [4, 4, 4]},
+    "uneven": {1: [11], 2: [8, 3], 3: [7, 0, 4]},
+}
+
+
+def spec_for(dataset, method, recipe="default", *, noise=False, **settings):
+    wanted = {"hidden": 16, "epochs": 3, "batch_size": 25} | ({} if noise else {"dropout": 0, "mixup": 0}) | settings
+    known = {key: value for key, value in wanted.items() if key in METHODS[method].settings.model_fields}
+    return make_spec(dataset, method=method, recipe=recipe, settings=known)
+
+
+def gradients(dataset, group, counts):
+    """Of one global batch, with the terms that couple its rows made large."""
+    method, data = METHODS["csan"], WorkerData(dataset, group, scaled=False)
+    settings = method.settings(**spec_for(dataset, "csan", "paper", beta=1).settings)
+    torch.manual_seed(0)
+    objective = method.objective(method.embedder(settings, data.shape), settings, data.shape)
+    rows, start = sum(counts), sum(counts[: group.rank])
+    mine = slice(start, start + counts[group.rank])
+    features = {modality: torch.randn(rows, dim)[mine] for modality, dim in dataset.dims.items()}
+    Stepper(objective, settings, group).backward(Batch(features, torch.eye(4)[torch.arange(rows) % 4][mine]), counts)
+    return {name: parameter.grad for name, parameter in objective.named_parameters()}
+
+
+def trained(dataset, group, spec, resident_bytes=None):
+    data = WorkerData(dataset, group, scaled=spec.settings["scaling"] == "auto", resident_bytes=resident_bytes)
+    training = Training(spec, data, 0)
+    epochs = list(training)
+    return {
+        "losses": [epoch.losses for epoch in epochs],
+        "val_map": [epoch.val_map for epoch in epochs],
+        "state": dict(training.checkpoint().tensors),
+        "share": data.plan.share.tolist(),
+    }
+
+
+def resumed(dataset, group, spec):
+    first = Training(spec, WorkerData(dataset, group, scaled=True), 0)
+    next(iter(first))
+    second = Training(spec, WorkerData(dataset, group, scaled=True), 0)
+    second.restore(first.checkpoint())
+    list(second)
+    return dict(second.checkpoint().tensors)
+
+
+def work(rank, size, folder):
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"file://{folder}/meet-{size}", rank=rank, world_size=size)
+    group = Group(torch.device("cpu"), rank, size)
+    dataset, tiny = Dataset.open(folder / "data"), Dataset.open(folder / "tiny")
+    noisy = spec_for(dataset, "csan", noise=True)
+    results = {
+        **{name: gradients(dataset, group, counts[size]) for name, counts in SHARES.items()},
+        **{method: trained(dataset, group, spec_for(dataset, method)) for method in METHODS},
+        "streamed": trained(dataset, group, spec_for(dataset, "csan"), resident_bytes=0),
+        "tiny": trained(tiny, group, spec_for(tiny, "csan")),
+        "noisy": trained(dataset, group, noisy),
+        "resumed": resumed(dataset, group, noisy),
+    }
+    torch.save(results, folder / f"{size}-{rank}.pt")
+    dist.destroy_process_group()
