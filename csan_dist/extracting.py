@@ -23,7 +23,7 @@ from data_loaders.sources.captions import Collection, read_caption_table
 from data_loaders.sources.class_folders import read_class_folders
 from data_loaders.sources.matrices import Stacked
 from data_loaders.sources.names import read_splits
-from data_loaders.splits import complete_splits, refuse_unseen_classes
+from data_loaders.splits import check_classes, complete_splits
 from data_loaders.storage import Address, Location
 from data_loaders.writer import write_dataset
 
@@ -60,10 +60,9 @@ def extract(
     collection = _read_collection(source, images, texts)
     given = read_splits(splits, collection.ids) if splits else collection.splits
     chosen, notes = complete_splits(given, collection.labels, seed, val_from_test)
+    check_classes(chosen, collection.labels, collection.origins.__getitem__, allow_unseen=allow_unseen_classes)
     checksums = _check_images(collection)
     chosen, copies_notes = _keep_copies_together(collection, checksums, given, chosen)
-    if not allow_unseen_classes:
-        refuse_unseen_classes(chosen, collection.labels, collection.origins.__getitem__)
 
     paths = [str(path) for path in collection.paths]
     encoders: dict[Modality, Encoder] = {
@@ -76,7 +75,7 @@ def extract(
         dim=encoders["text"].encode(collection.captions[0][:1]).shape[1], captions=CAPTION_POOLING
     )
 
-    progress_folder = replace(target, path=f"{target.path}.extracting")
+    progress_folder = replace(target, path=f"{target.path}.csan-partial")
     image_chunks = plan_chunks(encoders["image"].record, [[path] for path in paths], checksums, progress_folder)
     text_chunks = plan_chunks(encoders["text"].record, collection.captions, collection.captions, progress_folder)
     _encode_missing([*image_chunks, *text_chunks], encoders, progress_folder, workers)
@@ -115,6 +114,9 @@ def _check_images(collection: Collection) -> list[str]:
     def examine(path: Path) -> str | UserError:
         try:
             check_image(path)
+            str(path).encode()
+        except UnicodeEncodeError:
+            return UserError(f"The name {str(path)!r} is not UTF-8, so a dataset cannot hold it. Rename the file.")
         except UserError as error:
             return error
         with path.open("rb") as file:

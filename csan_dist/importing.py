@@ -17,7 +17,7 @@ from data_loaders.sources.layouts import Role
 from data_loaders.sources.matching import find_layout
 from data_loaders.sources.names import read_splits
 from data_loaders.sources.stored import stored_pairs
-from data_loaders.splits import complete_splits, refuse_unseen_classes
+from data_loaders.splits import check_classes, complete_splits
 from data_loaders.storage import Address, Location
 from data_loaders.writer import write_dataset
 
@@ -74,8 +74,7 @@ def import_dataset(
     chosen, notes = complete_splits(
         read_splits(splits, pairs.ids) if splits else given, pairs.labels, seed, val_from_test
     )
-    if not allow_unseen_classes:
-        refuse_unseen_classes(chosen, pairs.labels, pairs.where("label"))
+    check_classes(chosen, pairs.labels, pairs.where("label"), allow_unseen=allow_unseen_classes)
     with tqdm(desc="Importing", total=len(pairs.ids), unit=" pairs", delay=2) as bar:
         write_dataset(replace(pairs, splits=chosen, notes=[*pairs.notes, *notes]), target, on_rows=bar.update)
     return inspect_dataset(out)

@@ -39,12 +39,27 @@ def complete_splits(
     return splits, notes
 
 
-def refuse_unseen_classes(splits: np.ndarray, labels: Labels, where: Where) -> None:
-    """A class that training never sees is most often a typing slip, or labels counted from 0 here and 1 there."""
+def check_classes(splits: np.ndarray, labels: Labels, where: Where, *, allow_unseen: bool = False) -> None:
+    """Refuse classes that are most often a typing slip, or labels counted from 0 in one file and 1 in another."""
+    counts = labels.counts()
+
+    def first_row(code: int) -> int:
+        return int((labels.codes == code).any(axis=1).argmax())
+
+    commonest: dict[str, int] = {}
+    for code in np.argsort(-counts, kind="stable").tolist():
+        name = labels.classes[code]
+        # Single letters are exempt: in character recognition, "a" and "A" are two classes.
+        if len(name) > 1 and (other := commonest.setdefault(name.casefold(), code)) != code:
+            raise UserError(
+                f"{where(first_row(code))}: the class {name!r} differs from {labels.classes[other]!r} only in case. "
+                "Spell them alike, or give them distinct names."
+            )
+
     training = labels[splits == "train"]
-    unseen = np.flatnonzero((labels.counts() > 0) & (training.counts() == 0))
-    if len(training) and len(unseen):
-        row = int((labels.codes == unseen[0]).any(axis=1).argmax())
+    unseen = np.flatnonzero((counts > 0) & (training.counts() == 0))
+    if len(training) and len(unseen) and not allow_unseen:
+        row = first_row(unseen[0])
         more = f" (nor are {len(unseen) - 1} more)" if len(unseen) > 1 else ""
         raise UserError(
             f"{where(row)}: the class {labels.classes[unseen[0]]!r} is in the {splits[row]} split "

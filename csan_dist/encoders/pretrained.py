@@ -68,7 +68,9 @@ class _Pretrained:
     def _loading(self) -> Iterator[None]:
         # Unused weights, such as a classifier's head, are expected; missing ones are checked here.
         verbosity = transformers.logging.get_verbosity()
+        shows_progress = transformers.logging.is_progress_bar_enabled()
         transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
         try:
             yield
         except (OSError, ValueError, ImportError, RuntimeError, SafetensorError) as error:
@@ -78,6 +80,8 @@ class _Pretrained:
             ) from None
         finally:
             transformers.logging.set_verbosity(verbosity)
+            if shows_progress:
+                transformers.logging.enable_progress_bar()
 
 
 class ImageEncoder(_Pretrained):

@@ -9,7 +9,7 @@ import numpy as np
 
 from data_loaders.errors import UserError
 from data_loaders.sources.arrays import Array
-from data_loaders.sources.names import COLUMN_SYNONYMS, is_number
+from data_loaders.sources.names import COLUMN_SYNONYMS, class_names, is_number
 from data_loaders.sources.tables import Table, find_table, open_text, read_records
 from data_loaders.sources.text_matrices import read_text_matrix
 
@@ -55,9 +55,7 @@ class TextFile(Array):
         if not records:
             raise UserError(f"{self.path} is empty.")
         if _most([bool(_NUMBERS.fullmatch(_last(cells))) for cells in records.values()]):
-            # Above a column of numbers, lines that end in a word are titles and headers.
-            first = next(line for line, cells in records.items() if _NUMBERS.fullmatch(_last(cells)))
-            records = {line: cells for line, cells in records.items() if line >= first}
+            records = _numbered_rows(self.path, records)
         first, width = next((line, len(cells)) for line, cells in records.items())
         for line, cells in records.items():
             if len(cells) != width:
@@ -101,6 +99,21 @@ def _split_lines(path: Path) -> dict[int, list[str]]:
         return dict(read_records(path, iter(lines), "\t", 1))
     width = min(len(cells) for cells in list(words.values())[len(words) // 2 :] if len(cells) > 1)
     return {number: line.rsplit(maxsplit=width - 1) for number, line in filled.items()}
+
+
+def _numbered_rows(path: Path, records: dict[int, list[str]]) -> dict[int, list[str]]:
+    """The rows of a list whose labels are numbers, without the titles and header above them."""
+    # A file's name or an id has a digit or a dot and no space, so it also marks a first row that lacks its label.
+    first = next(
+        line
+        for line, cells in records.items()
+        if _NUMBERS.fullmatch(_last(cells)) or (len(cells) > 1 and re.fullmatch(r"\S*[\d.]\S*", cells[0]))
+    )
+    rows = {line: cells for line, cells in records.items() if line >= first}
+    for line, cells in rows.items():
+        if cells[-1] and not _NUMBERS.fullmatch(cells[-1]) and class_names(cells[-1]):
+            raise UserError(f"{path}, line {line}: the label {cells[-1]!r} is not a number, as the others are.")
+    return rows
 
 
 def _last(cells: list[str]) -> str:

@@ -35,7 +35,7 @@ def read_text_matrix(path: Path) -> Array:
 def _lines(path: Path, first_line: int = 1) -> Iterator[tuple[int, str]]:
     with open_text(path) as file:
         for number, line in enumerate(file, start=1):
-            if number >= first_line and _CONTENT.search(line) and not line.startswith("#"):
+            if number >= first_line and _CONTENT.search(line) and not line.startswith("# "):
                 yield number, line
 
 

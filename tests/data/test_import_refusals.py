@@ -38,6 +38,7 @@ def changed(array, row, value):
         ({"label": ROWS.label[2:]}, "f.npz:image has 60 rows, but f.npz:label has 58 rows"),
         ({"label": changed(ROWS.label, 50, 9)}, "f.npz:label, row 50 (from 0): the class '9' is in the test split"),
         ({"label": changed(ROWS.label, 3, 0.5)}, "f.npz:label, row 3 (from 0) is 0.5"),
+        ({"label": changed(np.full(60, "dog"), 7, "Dog")}, "row 7 (from 0): the class 'Dog' differs from 'dog' only"),
         ({"label": ROWS.text}, "a label matrix holds only 0 and 1"),
         ({"label": np.arange(60)}, "No class has a row to spare"),
         ({"label": ROWS.label.astype(object)}, "f.npz:label holds pickled Python objects"),

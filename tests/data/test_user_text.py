@@ -108,6 +108,7 @@ def test_label_lists(tmp_path, content):
         ("potted plant\ntv monitor\ncat\n", [["potted plant"], ["tv monitor"], ["cat"]]),
         ("a.jpg 0 1 1\nb.jpg 1 0 0\nc.jpg 0 0 0\n", [["1", "2"], ["0"], []]),
         ("1.000000000000000000e+00\n2.000000000000000000e+00\n1.0e+01\n", [["1"], ["2"], ["10"]]),
+        ("a.jpg\tn/a\nb.jpg\t1\nc.jpg\t2\n", [[], ["1"], ["2"]]),
         ("a,cat\nb,\nc,dog\n", [["cat"], [], ["dog"]]),
     ],
 )
@@ -135,6 +136,7 @@ def test_text_matrices(tmp_path, content):
     [
         ("1,2,3\n\n4,,6\n", "line 3 has 2 values, and line 1 has 3"),
         ("1 2 3\n4 x 6\n", "line 2: 'x' is not a number"),
+        ("#N/A,2,3\n4,5,6\n", "line 1: '#N/A' is not a number"),
         ("1 2 3\n4 nan 6\n", "line 2 holds NaN"),
         (",0,1\n0,5,6\n1,7,8\n", "column of row numbers would be read as a feature"),
         ("a,b,Label\n5,6,1\n", "column 'label' would be read as a feature"),
@@ -167,3 +169,8 @@ def test_class_folders(tmp_path, images, texts, splits):
     (tmp_path / f"{texts}bus/1.txt").unlink()
     with pytest.raises(UserError, match=r"bus/1.JPG has no 1.txt"):
         read_class_folders(tmp_path)
+
+
+def test_a_word_among_numbered_labels_does_not_become_a_class(tmp_path):
+    with pytest.raises(UserError, match="line 2: the label '#REF!' is not a number"):
+        TextFile(saved(tmp_path, "a.jpg;1\nb.jpg;#REF!\nc.jpg;2\n")).column("label")
