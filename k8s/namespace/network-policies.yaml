@@ -1,0 +1,74 @@
+# No pod accepts a connection, or makes one other than DNS and HTTPS, unless a policy below adds it.
+# That also closes the cloud metadata services, which answer on port 80.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: default
+spec:
+  podSelector: {}
+  policyTypes: [Ingress, Egress]
+  egress:
+    - ports:
+        - {port: 53, protocol: UDP}
+        - {port: 53, protocol: TCP}
+        - {port: 443, protocol: TCP} # Object storage.
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: ray
+spec:
+  podSelector:
+    matchLabels: {ray.io/is-ray-node: "yes"}
+  policyTypes: [Ingress, Egress]
+  ingress:
+    # NCCL and torch's rendezvous pick their ports at random and ask for no token.
+    - from:
+        - podSelector:
+            matchLabels: {ray.io/is-ray-node: "yes"}
+    - from:
+        - podSelector:
+            matchLabels: {app.kubernetes.io/name: csan-submitter}
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: kuberay} # Where the operator is installed.
+          podSelector:
+            matchLabels: {app.kubernetes.io/name: kuberay-operator}
+      ports: [{port: 8265}]
+  egress:
+    - to:
+        - podSelector:
+            matchLabels: {ray.io/is-ray-node: "yes"}
+    - to:
+        - podSelector:
+            matchLabels: {app.kubernetes.io/name: mlflow}
+      ports: [{port: 5000}]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: submitter
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: csan-submitter}
+  policyTypes: [Egress]
+  egress:
+    - to:
+        - podSelector:
+            matchLabels: {ray.io/node-type: head}
+      ports: [{port: 8265}]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: mlflow
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: mlflow}
+  policyTypes: [Ingress, Egress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels: {ray.io/is-ray-node: "yes"}
+      ports: [{port: 5000}]
+  egress:
+    - ports: [{port: 5432}] # PostgreSQL.
