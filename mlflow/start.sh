@@ -27,6 +27,8 @@ export MLFLOW_AUTH_ADMIN_USERNAME="${MLFLOW_AUTH_ADMIN_USERNAME:-admin}"
 export MLFLOW_DISABLE_TELEMETRY=true MLFLOW_MODEL_CATALOG_URI=
 # These serve language-model features: several more processes, and a proxy to outside hosts.
 export MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false MLFLOW_ENABLE_AI_GATEWAY=false
+# The assistant cannot be turned off. Without this it runs shell commands on this host for any user on loopback.
+export MLFLOW_ENABLE_ASSISTANT_SANDBOX=true
 
 # MLflow reads the users' database URI, password and all, only from a file. This one is unlinked while still empty,
 # so nothing stays on disk; the workers reach it through this process's descriptor, which no other user can open.
