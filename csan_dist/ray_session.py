@@ -90,10 +90,10 @@ def _private_cluster(dashboard: bool) -> Iterator[None]:
     tokens = ray._raylet.AuthenticationTokenLoader.instance()
     tokens.reset_cache()
     try:
-        with tempfile.TemporaryDirectory(prefix="csan-ray-") as daemon_home, _environment(variables):
+        with tempfile.TemporaryDirectory(prefix="csan-ray-") as daemon_home, environment(variables):
             # Ray probes cloud metadata addresses unless its HOME holds this file. Workers get the real HOME back.
             Path(daemon_home, "ray_bootstrap_config.yaml").write_text("{}")
-            with _environment({"HOME": daemon_home, "PYTHONUSERBASE": site.getuserbase()}):
+            with environment({"HOME": daemon_home, "PYTHONUSERBASE": site.getuserbase()}):
                 ray.init(
                     "local",
                     include_dashboard=dashboard,
@@ -110,7 +110,8 @@ def _private_cluster(dashboard: bool) -> Iterator[None]:
 
 
 @contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Sets environment variables for the length of the block."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

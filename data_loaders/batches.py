@@ -1,5 +1,6 @@
 """A worker's share of the training rows, resident on its device or streamed from a scratch file."""
 
+import math
 import os
 import tempfile
 import weakref
@@ -17,6 +18,7 @@ from data_loaders.dataset import Dataset
 from data_loaders.errors import UserError
 from data_loaders.labels import Labels
 from data_loaders.pairs import MODALITIES, Modality
+from data_loaders.plan import Step
 
 Transform = Callable[[Tensor, Modality], Tensor]
 """Preprocesses float32 feature rows, each on its own."""
@@ -30,6 +32,14 @@ class Batch:
     features: dict[Modality, Tensor]
     labels: Tensor
     """Multi-hot, as floats."""
+    step: Step | None = None
+    """None if these rows are the whole batch."""
+
+    def leading(self, share: float) -> int:
+        """How many of these rows lie in the first `share` of the whole batch. They come first."""
+        if self.step is None:
+            return math.ceil(share * len(self.labels))
+        return int(self.step.places.searchsorted(math.ceil(share * sum(self.step.counts))))
 
 
 class Share(ABC):
@@ -53,11 +63,12 @@ class Share(ABC):
         self, steps: Sequence[np.ndarray], on_device: Sequence[Tensor]
     ) -> Iterator[dict[Modality, Tensor]]: ...
 
-    def batches(self, steps: Sequence[np.ndarray]) -> Iterator[Batch]:
+    def batches(self, steps: Sequence[Step]) -> Iterator[Batch]:
+        rows = [step.rows for step in steps]
         # One copy an epoch: a copy to the GPU at each step would make the host wait.
-        on_device = _to_device(np.concatenate(steps), self._device).split([len(rows) for rows in steps])
-        for rows, features in zip(on_device, self._features(steps, on_device), strict=True):
-            yield Batch(features, multi_hot(self._codes.index_select(0, rows), self._classes))
+        on_device = _to_device(np.concatenate(rows), self._device).split(list(map(len, rows)))
+        for step, chosen, features in zip(steps, on_device, self._features(rows, on_device), strict=True):
+            yield Batch(features, multi_hot(self._codes.index_select(0, chosen), self._classes), step)
 
 
 def load_share(

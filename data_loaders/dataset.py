@@ -9,13 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import ValidationError
 
 from data_loaders.errors import UserError, unknown
 from data_loaders.labels import Labels
-from data_loaders.manifest import CHECKSUM_KEY, FORMAT, MANIFEST, Manifest, Shard, Split, content_checksum, to_matrix
+from data_loaders.manifest import CHECKSUM_KEY, MANIFEST, Manifest, Shard, Split, content_checksum, to_matrix
 from data_loaders.pairs import MODALITIES, Modality
-from data_loaders.storage import Address, Location, check_format
+from data_loaders.storage import Address, Location, read_header
 
 Features = dict[Modality, np.ndarray]
 
@@ -28,16 +27,9 @@ class Dataset:
     @classmethod
     def open(cls, address: Address | Location) -> Dataset:
         location = Location.of(address)
-        if not (location / MANIFEST).is_file():
-            if not location.exists():
-                raise UserError(f"There is no dataset at {location}.")
+        if location.exists() and not (location / MANIFEST).is_file():
             raise UserError(f"{location} is not a dataset. Make one with `csan import {location} --out DATASET`.")
-        header = (location / MANIFEST).read_json()
-        check_format(header, "dataset", FORMAT, location)
-        try:
-            return cls(location, Manifest.model_validate(header))
-        except ValidationError as error:
-            raise UserError(f"{location / MANIFEST} is damaged at {error.errors()[0]['loc']}.") from None
+        return cls(location, read_header(location, MANIFEST, Manifest))
 
     @property
     def dims(self) -> dict[Modality, int]:

@@ -11,6 +11,7 @@ from data_loaders.labels import Labels
 
 Modality = Literal["image", "text"]
 MODALITIES: tuple[Modality, Modality] = ("image", "text")
+OTHER: dict[Modality, Modality] = {"image": "text", "text": "image"}
 
 Where = Callable[[int], str]
 """Names the file, array and row that a row's value came from."""

@@ -18,6 +18,8 @@ LANES = 192
 class Step:
     rows: np.ndarray
     """This worker's rows, as positions in its share."""
+    places: np.ndarray
+    """Where they stand in the whole batch."""
     counts: list[int]
     """How many rows each worker brings."""
 
@@ -50,4 +52,5 @@ class Plan:
     def _step(self, batch: np.ndarray) -> Step:
         owners = self._owner[batch]
         counts = np.bincount(owners, minlength=self._workers).tolist()
-        return Step(self._place_in_share[batch[owners == self._rank]], counts)
+        places = np.flatnonzero(owners == self._rank)
+        return Step(self._place_in_share[batch[places]], places, counts)

@@ -16,12 +16,14 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 from pyarrow import fs
+from pydantic import BaseModel, ValidationError
 
 from data_loaders.errors import UserError
 
 Address = str | os.PathLike[str]
 """A local path, or an s3:// or gs:// URI."""
 Result = TypeVar("Result")
+Header = TypeVar("Header", bound=BaseModel)
 
 OUTAGE_SECONDS = 300
 
@@ -88,6 +90,10 @@ class Location:
     def name(self) -> str:
         return self.path.rpartition("/")[2]
 
+    @property
+    def parent(self) -> Location:
+        return Location(self.filesystem, self.path.rpartition("/")[0], self.scheme)
+
     def exists(self) -> bool:
         return bool(self.filesystem.get_file_info(self.path).type != fs.FileType.NotFound)
 
@@ -106,17 +112,18 @@ class Location:
         with self.open() as file:
             return bytes(file.read())
 
-    def write(self, content: bytes | memoryview, *, durable: bool = False) -> None:
+    def write(self, *content: bytes | memoryview, durable: bool = False) -> None:
         """Replace the file in one step. A durable write also survives a power cut."""
         if not self.is_local:
             # An object appears only when its upload completes.
             with self.filesystem.open_output_stream(self.path, compression=None) as stream:
-                stream.write(content)
+                for part in content:
+                    stream.write(part)
             return
         partial = self._hidden_sibling()
         try:
             with partial.open("wb") as file:
-                file.write(content)
+                file.writelines(content)
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())
@@ -169,6 +176,19 @@ class Location:
         path = Path(self.path)
         path.parent.mkdir(parents=True, exist_ok=True)
         return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+
+
+def read_header(folder: Location, name: str, header: type[Header]) -> Header:
+    """The JSON file that describes a stored folder. The defaults of `kind` and `format` say what this code reads."""
+    kind, newest = (header.model_fields[key].default for key in ("kind", "format"))
+    if not (folder / name).is_file():
+        raise UserError(f"There is no {kind} at {folder}.")
+    content = (folder / name).read_json()
+    check_format(content, kind, newest, folder)
+    try:
+        return header.model_validate(content)
+    except ValidationError as error:
+        raise UserError(f"{folder / name} is damaged at {error.errors()[0]['loc']}.") from None
 
 
 def check_format(header: Any, kind: str, newest: int, where: Location) -> None:

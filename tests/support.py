@@ -6,7 +6,11 @@ import time
 from pathlib import Path
 
 import numpy as np
+import torch
 
+from csan_dist.training.group import Group
+from csan_dist.training.loop import Training, load_data
+from csan_dist.training.request import make_spec
 from data_loaders.dataset import Dataset
 from data_loaders.labels import Labels
 from data_loaders.pairs import Pairs
@@ -59,3 +63,10 @@ def wait_for(condition, seconds=120):
 
 def weights_of(model_folder):
     return (Path(model_folder) / "weights.safetensors").read_bytes()
+
+
+def trained(dataset, method, recipe="default", **settings):
+    """The history, the best model and the last state of a run that records nothing."""
+    spec = make_spec(dataset, method=method, recipe=recipe, settings=settings)
+    training = Training(spec, load_data(spec, dataset, Group(torch.device("cpu"))), 0)
+    return list(training), training.best_model(), training.checkpoint().tensors

@@ -1,6 +1,6 @@
 """One file per method: single-device maths that returns named loss terms. The loop adds everything else."""
 
-from csan_dist.methods import csan, dscmr, sm
+from csan_dist.methods import acmr, cca, cmsal, csan, dcmh, dscmr, sm, smdcr
 from csan_dist.methods.base import Method
 from data_loaders.errors import unknown
 
@@ -8,6 +8,11 @@ METHODS: dict[str, Method] = {
     "csan": csan.METHOD,
     "dscmr": dscmr.METHOD,
     "sm": sm.METHOD,
+    "cmsal": cmsal.METHOD,
+    "smdcr": smdcr.METHOD,
+    "cca": cca.METHOD,
+    "acmr": acmr.METHOD,
+    "dcmh": dcmh.METHOD,
 }
 
 

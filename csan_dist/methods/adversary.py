@@ -25,6 +25,11 @@ class Discriminator(nn.Module):
         fooling = F.linear(to_generators.relu(), self.output.weight.detach(), self.output.bias.detach())
         return fooling, self.output(hidden.relu())
 
+    def game(self, y: Tensor) -> dict[str, Tensor]:
+        """The modality cross-entropy of each pair in y (images stacked on texts), once for each side to train on."""
+        errors = [-logits.log_softmax(dim=2).diagonal(dim1=0, dim2=2).mean(dim=1) for logits in self(y)]
+        return dict(zip(("adversarial", "discriminator"), errors, strict=True))
+
 
 class _InputGradientOnly(torch.autograd.Function):
     """Passes on a linear layer's output, already computed, and gives the gradient to the layer's input alone."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import torch
 from pydantic import ValidationError
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -19,11 +20,31 @@ from data_loaders.pairs import MODALITIES, Modality
 
 Role = Literal["query", "gallery"]
 ROLES: tuple[Role, Role] = ("query", "gallery")
-OTHER: dict[Modality, Modality] = {"image": "text", "text": "image"}
+
+
+@dataclass(frozen=True)
+class Sample(Batch):
+    """Scaled, labelled training rows: the same ones for every run on a dataset, whatever its seed or its workers."""
+
+    _fitted: dict[type, dict[str, Tensor]] = field(default_factory=dict)
+
+    def fit_once(self, module: nn.Module, fit: Callable[[Batch], None]) -> None:
+        """For a module that depends on the sample alone: later trials of a campaign get a copy of the first fit."""
+        if type(module) not in self._fitted:
+            fit(self)
+            self._fitted[type(module)] = {name: tensor.clone() for name, tensor in module.state_dict().items()}
+        module.load_state_dict(self._fitted[type(module)])
 
 
 class Embedder(nn.Module, ABC):
     """The part of a method that is saved. Every ranking is the inner product of its vectors."""
+
+    has_roles = False
+    """Whether a row's vector as a query differs from its vector in a gallery."""
+    is_binary = False
+    """Whether vectors hold only -1 and 1, so that an index can pack them."""
+    choices: Mapping[str, tuple[float, ...]] = {}
+    """Scalar buffers that affect only `vectors`, and the values among which validation MAP chooses for each."""
 
     def __init__(self, settings: Settings, shape: Shape) -> None:
         super().__init__()
@@ -31,6 +52,9 @@ class Embedder(nn.Module, ABC):
 
     def scale(self, features: Tensor, modality: Modality) -> Tensor:
         return self.scalers[modality](features)
+
+    def prepare(self, sample: Sample) -> None:
+        """Optionally fit something before training starts."""
 
     @abstractmethod
     def represent(self, x: Tensor, modality: Modality) -> Tensor:
@@ -59,15 +83,43 @@ class Objective(nn.Module, ABC):
         """The loss terms, from `forward`'s tensors for the whole batch. Uses no parameter."""
 
 
+class Solver(nn.Module, ABC):
+    """A closed-form method. The loop sums its measures over all rows and workers in float64, and it solves."""
+
+    embedder: Embedder
+    settled: Tensor
+    """Set it once further epochs would change nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("settled", torch.tensor(False))
+
+    @abstractmethod
+    def moments(self, batch: Batch) -> dict[str, Tensor]:
+        """Sums over the rows that never change, and so are taken once."""
+
+    def statistics(self, batch: Batch) -> dict[str, Tensor]:
+        """Sums that depend on the current solution, taken each epoch."""
+        return {}
+
+    @abstractmethod
+    def solve(self, sums: Mapping[str, Tensor], epoch: int) -> dict[str, float]:
+        """Update the embedder, and return figures to log. Keep all state in buffers, which checkpoints hold."""
+
+
 @dataclass(frozen=True)
 class Method:
     settings: type[Settings]
     """Its defaults are the default recipe."""
     embedder: Callable[[Any, Shape], Embedder]
-    objective: Callable[[Any, Any, Shape], Objective]
+    objective: Callable[[Any, Any, Shape], Objective | Solver]
     """Built from the embedder, the settings and the shape."""
     paper: Mapping[str, Any] = field(default_factory=dict)
     """Where the published settings differ from the defaults."""
+    search: dict[str, Any] = field(default_factory=dict)
+    """What `csan tune` searches by default besides alpha, beta, chi and lr, as in a campaign file."""
+    uses_unlabelled: bool = False
+    """Whether batches include rows without a class, whose labels are all 0."""
 
     def configure(self, recipe: str, overrides: Mapping[str, Any]) -> Settings:
         recipes = {"default": {}, "paper": self.paper}

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from csan_dist.methods.base import Embedder, Method, Objective, per_modality
 from csan_dist.methods.csan import correlation_loss
-from csan_dist.methods.settings import GradientSettings, Shape, Weight, Width
+from csan_dist.methods.settings import PLAIN_ADAM, GradientSettings, Shape, Weight, Width
 from data_loaders.batches import Batch
 from data_loaders.pairs import MODALITIES, Modality
 
@@ -23,18 +23,7 @@ class DscmrSettings(GradientSettings, frozen=True):
     """Of the distance between a pair's representations."""
 
 
-PAPER = {
-    "hidden": 2048,
-    "scaling": "none",
-    "epochs": 500,
-    "patience": 100,
-    "batch_size": 100,
-    "lr": 1e-4,
-    "momentum": 0.5,
-    "schedule": "constant",
-    "weight_decay": 0.0,
-    "averaging": 0.0,
-}
+PAPER = PLAIN_ADAM | {"hidden": 2048, "lr": 1e-4}
 
 
 class DscmrNetworks(Embedder):

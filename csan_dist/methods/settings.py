@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
 from data_loaders.pairs import Modality
 
 Weight = Annotated[float, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+Epochs = Annotated[int, Field(ge=1, le=100_000)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Width = Annotated[int, Field(ge=1, le=16384)]
+
+_LEAST_STEPS = 60
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,11 @@ class Shape:
     rows: int
     """Labelled training rows."""
 
+    @property
+    def sample_rows(self) -> int:
+        """How many of them scaling and `Embedder.prepare` see."""
+        return min(self.rows, 4096)
+
 
 class Settings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     scaling: Literal["auto", "none"] = "auto"
@@ -34,27 +43,52 @@ class Settings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
         """A copy with a value for each setting that was left to follow the data."""
         return self
 
-    def _fill(self, **values: object) -> Self:
+    def fill(self, **values: object) -> Self:
+        """A copy with these values for those of the settings that are still open."""
         return self.model_copy(update={name: value for name, value in values.items() if getattr(self, name) is None})
 
 
+class ClosedFormSettings(Settings, frozen=True):
+    epochs: Epochs = 1
+    """An epoch is one solve. Validation chooses among them, as for any method."""
+
+
 class GradientSettings(Settings, frozen=True):
-    epochs: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    epochs: Epochs | None = None
     patience: Annotated[int, Field(ge=1)] | None = None
     """Stop after this many epochs without a better validation MAP."""
     batch_size: Annotated[int, Field(ge=2, le=16384)] | None = None
     """Over all workers."""
-    lr: Annotated[float, Field(gt=0)] | None = None
-    schedule: Literal["cosine", "constant"] = "cosine"
-    momentum: Share = 0.9
-    """Adam's first beta."""
-    weight_decay: Weight = 0.0
-    averaging: Weight = 0.0
-    """Validate and keep a running average of the weights over about this many epochs. 0 keeps the latest."""
+    lr: Positive | None = None
+    schedule: Literal["trapezoid", "constant"] = "trapezoid"
+    """trapezoid rises for ten steps, holds until half-way, and then falls to 0."""
+    adam_beta1: Share = 0.9
+    adam_beta2: Share = 0.99
+    weight_decay: Weight = 0.05
+    averaging: Share = 0.15
+    """Validate and keep a running average of the weights, over this share of the steps so far."""
     precision: Literal["auto", "float32"] = "auto"
     """auto is bfloat16 on GPUs that have it."""
 
     def for_data(self, shape: Shape) -> Self:
-        sized = self._fill(batch_size=128)
-        sized = sized._fill(epochs=30, lr=2e-3 * math.sqrt(sized.batch_size / 128))
-        return sized._fill(patience=max(5, sized.epochs // 2))
+        """A larger batch than the data's usual one makes fewer steps, so both the rate and the epochs rise with it."""
+        usual = min(max(128, 2 ** round(math.log2(shape.rows / 128))), 1024)
+        batch = min(self.batch_size or usual, shape.rows)
+        epochs = min(max(8, math.sqrt(shape.rows) / 3), 20) * max(1, math.sqrt(batch / usual))
+        epochs = self.epochs or round(max(epochs, _LEAST_STEPS / math.ceil(shape.rows / batch)))
+        lr = float(f"{min(2e-3 * math.sqrt(batch / 128), 8e-3):.3g}")
+        return self.fill(batch_size=usual, epochs=epochs, lr=lr, patience=max(15, epochs // 2))
+
+
+PLAIN_ADAM: dict[str, Any] = {
+    "scaling": "none",
+    "epochs": 500,
+    "patience": 100,
+    "batch_size": 100,
+    "schedule": "constant",
+    "adam_beta1": 0.5,
+    "adam_beta2": 0.999,
+    "weight_decay": 0.0,
+    "averaging": 0.0,
+}
+"""How this field's papers train, where they say."""

@@ -5,7 +5,7 @@ from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from csan_dist.retrieval.ranking import QueryScores, chance_precision, score_queries
 from data_loaders.errors import UserError
@@ -48,6 +48,8 @@ class Scores(BaseModel, frozen=True):
     fingerprint: str
     i2t: DirectionScores
     t2i: DirectionScores
+    by_pair: list[float] = Field(default=[], exclude=True, repr=False)
+    """Each pair's AP, as the mean of both directions. Not stored."""
 
     def headline(self) -> dict[str, float]:
         """The plain numbers, under names that MLflow accepts."""
@@ -116,6 +118,7 @@ def score_split(
         fingerprint=fingerprint,
         i2t=i2t,
         t2i=t2i,
+        by_pair=np.mean([scores.average_precision for scores in ranked.values()], axis=0).tolist(),
     )
 
 

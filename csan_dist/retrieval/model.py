@@ -10,7 +10,7 @@ import numpy as np
 import safetensors.torch
 import torch
 from numpy.typing import ArrayLike
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from csan_dist.methods import get_method
 from csan_dist.methods.base import ROLES, Embedder, Role
@@ -19,7 +19,7 @@ from csan_dist.retrieval.metrics import Scores, score_split
 from data_loaders.dataset import Dataset
 from data_loaders.errors import UserError, unknown
 from data_loaders.pairs import MODALITIES, Modality
-from data_loaders.storage import Location, check_format
+from data_loaders.storage import Location, read_header
 
 FORMAT = 1
 CARD = "model.json"
@@ -41,6 +41,10 @@ class ModelCard(BaseModel, frozen=True):
     epoch: int
     weights_sha256: str = ""
 
+    @property
+    def fingerprint(self) -> str:
+        return self.weights_sha256[:16]
+
 
 class RetrievalModel:
     """Maps image or text features to vectors. A query's score for a gallery item is their inner product."""
@@ -56,14 +60,7 @@ class RetrievalModel:
 
     @classmethod
     def load(cls, folder: Location) -> RetrievalModel:
-        if not (folder / CARD).is_file():
-            raise UserError(f"There is no model at {folder}.")
-        header = (folder / CARD).read_json()
-        check_format(header, "model", FORMAT, folder)
-        try:
-            card = ModelCard.model_validate(header)
-        except ValidationError as error:
-            raise UserError(f"{folder / CARD} is damaged at {error.errors()[0]['loc']}.") from None
+        card = read_header(folder, CARD, ModelCard)
         content = (folder / WEIGHTS).read()
         if hashlib.sha256(content).hexdigest() != card.weights_sha256:
             raise UserError(f"{folder / WEIGHTS} is damaged: it does not match the checksum in {CARD}.")
@@ -75,6 +72,21 @@ class RetrievalModel:
         with folder.new_folder() as staging:
             (staging / WEIGHTS).write(content, durable=True)
             (staging / CARD).write_json(self.card.model_dump(), durable=True)
+
+    @property
+    def width(self) -> int:
+        """Of the vectors."""
+        return len(self.embed(np.ones(self.card.dims["text"]), "text"))
+
+    def modality_of(self, width: int) -> Modality:
+        """The one modality whose features are this wide."""
+        dims = self.card.dims
+        fitting = [modality for modality, dim in dims.items() if dim == width]
+        if not fitting:
+            raise UserError(f"The rows have {width} numbers, but images take {dims['image']} and texts {dims['text']}.")
+        if len(fitting) > 1:
+            raise UserError(f"Images and texts both take {width} numbers, so name the modality.")
+        return fitting[0]
 
     def embed(self, features: ArrayLike, modality: Modality, role: Role = "query") -> np.ndarray:
         """A float32 vector for each row of raw features, or one vector for one row."""
@@ -130,7 +142,7 @@ class RetrievalModel:
         dim = self.card.dims[modality]
         try:
             with np.errstate(over="ignore"):
-                matrix = np.array(features, dtype=np.float32, ndmin=2, order="C")
+                matrix = np.array(np.asarray(features), dtype=np.float32, ndmin=2, order="C")
         except (ValueError, TypeError):
             raise UserError(f"The {modality} features must be rows of {dim} numbers each.") from None
         if matrix.ndim != 2 or matrix.shape[1] != dim:

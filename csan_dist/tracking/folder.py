@@ -5,16 +5,24 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from csan_dist.retrieval.model import CARD
-from csan_dist.tracking.records import FORMAT, Epoch, Mirrored, Outcome, RunSpec
+from csan_dist.tracking.records import FORMAT, ComparisonSpec, Epoch, Mirrored, Outcome, RunSpec, Spec
 from data_loaders.errors import UserError
 from data_loaders.storage import Location, check_format
 
 SPEC = "run.json"
+BEST_CONFIG = "best.yaml"
+_CHILDREN = "trials"
 
 
 @dataclass(frozen=True)
 class RunFolder:
     location: Location
+
+    @property
+    def storage(self) -> Location:
+        """The folder of runs that holds this one, or its parent."""
+        outer = self.location.parent
+        return outer.parent.parent if outer.name == _CHILDREN and RunFolder(outer.parent).exists() else outer
 
     @property
     def model(self) -> Location:
@@ -27,10 +35,32 @@ class RunFolder:
     def exists(self) -> bool:
         return (self.location / SPEC).is_file()
 
-    def spec(self) -> RunSpec:
+    @property
+    def report(self) -> Location:
+        return self.location / "report.html"
+
+    @property
+    def test_precisions(self) -> Location:
+        """Each test pair's AP, for paired comparisons."""
+        return self.location / "test-precisions.json"
+
+    def child(self, name: str) -> RunFolder:
+        """A trial of a campaign, or a run of a comparison."""
+        return RunFolder(self.location / _CHILDREN / name)
+
+    def children(self) -> list[RunFolder]:
+        return [child for child in map(self.child, (self.location / _CHILDREN).names()) if child.exists()]
+
+    def spec(self) -> RunSpec | ComparisonSpec:
         header = (self.location / SPEC).read_json()
-        check_format(header, "run", FORMAT, self.location)
-        return RunSpec.model_validate(header)
+        kind = header.get("kind") if header.get("kind") in ("campaign", "comparison") else "run"
+        check_format(header, kind, FORMAT, self.location)
+        return (ComparisonSpec if kind == "comparison" else RunSpec).model_validate(header)
+
+    def run_spec(self) -> RunSpec:
+        spec = self.spec()
+        assert isinstance(spec, RunSpec)
+        return spec
 
     def has_model(self) -> bool:
         return (self.model / CARD).is_file()
@@ -39,25 +69,24 @@ class RunFolder:
         outcome = self.outcome()
         return outcome is not None and outcome.status == "FINISHED"
 
-    def refuse_other_than(self, wanted: RunSpec) -> None:
+    def refuse_other_than(self, wanted: Spec) -> None:
         """Refuse if this name holds a run that differs in anything that decides its result."""
         if not self.exists():
             return
         before, now = self.spec().identity(), wanted.identity()
         keys = [key for key in before | now if before.get(key) != now.get(key)]
         if keys:
-            shown = ["method"] if "method" in keys else keys
+            shown = [key for key in ("kind", "method") if key in keys][:1] or keys
             differences = "; ".join(f"{key} was {before.get(key)}, now {now.get(key)}" for key in shown)
             raise UserError(
                 f"{self.location} holds a run with other settings or data: {differences}.\nChoose another name."
             )
 
-    def adopt(self, wanted: RunSpec) -> RunSpec:
-        """Record a new run, or return the equal one that this name already holds."""
+    def adopt(self, wanted: Spec) -> None:
+        """Record a new run, unless this name already holds an equal one."""
         self.refuse_other_than(wanted)
         if not self.exists():
             (self.location / SPEC).write_json(wanted.model_dump(), durable=True)
-        return self.spec()
 
     def journal(self, after: int = 0) -> list[Epoch]:
         """A file per epoch, since object stores cannot append."""

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
-from csan_dist.tracking.folder import RunFolder
+from csan_dist.tracking.folder import BEST_CONFIG, RunFolder
 from csan_dist.tracking.lease import InUse, hold
-from csan_dist.tracking.records import Epoch, Mirrored, Outcome, RunSpec
+from csan_dist.tracking.records import Epoch, Mirrored, Outcome, Spec
 from csan_dist.tracking.registry import first_line, refusing, register
 from csan_dist.tracking.store import Store, prepare_mlflow, storage_at
 from data_loaders.errors import UserError
@@ -31,8 +31,9 @@ _LAST_PASS_SECONDS = 600.0
 
 
 class Mirror:
-    def __init__(self, folder: RunFolder, store: Store) -> None:
-        self._folder, self._store = folder, store
+    def __init__(self, folder: RunFolder, store: Store, parent_id: str | None = None) -> None:
+        self._folder, self._store, self._parent_id = folder, store, parent_id
+        self._children: dict[RunFolder, Mirror] = {}
         self._run: Run | None = None
         self._last_epoch = 0
 
@@ -56,23 +57,28 @@ class Mirror:
                 some = epochs[start : start + _EPOCHS_PER_REQUEST]
                 client.log_batch(run.info.run_id, [metric for epoch in some for metric in _epoch_metrics(epoch)])
                 self._last_epoch = some[-1].epoch
-            if outcome:
+        for child in self._folder.children():
+            self._children.setdefault(child, Mirror(child, self._store, run.info.run_id)).push()
+        if outcome:
+            with self._store.turn():
                 self._close_run(client, run, spec, outcome)
 
-    def _open_run(self, client: MlflowClient, spec: RunSpec) -> Run:
+    def _open_run(self, client: MlflowClient, spec: Spec) -> Run:
         from mlflow.entities import Param, ViewType
 
         experiment = _experiment_id(client, spec.experiment, self._store)
         found = client.search_runs([experiment], f"tags.`{_UID_TAG}` = '{spec.uid}'", ViewType.ALL)
         tags = {_UID_TAG: spec.uid, "csan.folder": str(self._folder.location)}
+        if self._parent_id:
+            tags["mlflow.parentRunId"] = self._parent_id
         run = (
             found[0]
             if found
             else client.create_run(experiment, int(spec.started * 1000), tags, self._folder.location.name)
         )
-        described = spec.model_dump(include={"dataset", "method", "recipe", "seed"})
-        params = spec.settings | described | {"data_fingerprint": spec.fingerprint}
-        client.log_batch(run.info.run_id, params=[Param(key, str(value)) for key, value in params.items()])
+        client.log_batch(
+            run.info.run_id, params=[Param(key, str(value)[:6000]) for key, value in spec.params().items()]
+        )
         if run.info.status != "RUNNING":
             client.update_run(run.info.run_id, status="RUNNING")
         self._last_epoch = max(
@@ -82,7 +88,7 @@ class Mirror:
         self._run = run
         return run
 
-    def _close_run(self, client: MlflowClient, run: Run, spec: RunSpec, outcome: Outcome) -> None:
+    def _close_run(self, client: MlflowClient, run: Run, spec: Spec, outcome: Outcome) -> None:
         run_id, model_uri = run.info.run_id, None
         if outcome.val and outcome.best_epoch:
             numbers = {f"best_val_{name}": value for name, value in outcome.val.headline().items()}
@@ -95,6 +101,11 @@ class Mirror:
             client.log_dict(run_id, outcome.model_dump(include={"val", "test"}), "scores.json")
             if spec.registered_name:
                 model_uri = register(client, run, self._folder.model, spec.registered_name, headline)
+        if outcome.winner:
+            winner = self._folder.child(outcome.winner).run_spec()
+            client.log_dict(run_id, winner.as_config(), BEST_CONFIG)
+        if self._folder.report.is_file():
+            client.log_text(run_id, self._folder.report.read().decode(), self._folder.report.name)
         if outcome.error:
             client.set_tag(run_id, "csan.error", outcome.error[:1000])
         elif "csan.error" in run.data.tags:

@@ -19,20 +19,17 @@ class Predictor:
         return self._model
 
     def predict(self, features: np.ndarray, params: dict[str, Any] | None = None) -> np.ndarray:
-        chosen: dict[str, Any] = DEFAULT_PARAMS | (params or {})
-        modality = self._modality_of(features) if chosen["modality"] == "auto" else chosen["modality"]
-        return self._model.embed(features, modality, chosen["role"])
+        from mlflow.exceptions import MlflowException
 
-    def _modality_of(self, features: np.ndarray) -> Any:
-        dims, width = self._model.card.dims, np.shape(features)[-1]
-        fitting = [modality for modality, dim in dims.items() if dim == width]
-        if not fitting:
-            raise UserError(f"The rows have {width} numbers, but images take {dims['image']} and texts {dims['text']}.")
-        if len(fitting) > 1:
-            raise UserError(
-                f'Images and texts both take {width} numbers: pass params={{"modality": "image"}} or "text".'
+        chosen: dict[str, Any] = DEFAULT_PARAMS | (params or {})
+        try:
+            modality = (
+                self._model.modality_of(features.shape[-1]) if chosen["modality"] == "auto" else chosen["modality"]
             )
-        return fitting[0]
+            return self._model.embed(features, modality, chosen["role"])
+        except UserError as error:
+            # MLflow's server answers this type with status 400 and the message.
+            raise MlflowException.invalid_parameter_value(str(error)) from None
 
 
 def _load_pyfunc(folder: str) -> Predictor:

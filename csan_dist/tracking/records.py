@@ -1,34 +1,68 @@
 """What a run folder records."""
 
+import time
+import uuid
+from abc import abstractmethod
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from csan_dist.retrieval.metrics import Scores
 
 FORMAT = 1
 
 
-class RunSpec(BaseModel, frozen=True):
-    """What was asked for. Written once, when a run's name is first used."""
+class Spec(BaseModel, frozen=True):
+    """What was asked for. Written once, when a name is first used."""
 
-    kind: Literal["run"] = "run"
     format: int = FORMAT
-    uid: str
+    uid: str = Field(default_factory=lambda: uuid.uuid4().hex)
     """Tells this run from any other of the same name, also in MLflow."""
-    started: float
+    started: float = Field(default_factory=time.time)
+    experiment: str
+    registered_name: str | None = None
+
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """All that decides the result. A name may only be continued with the same."""
+
+    def params(self) -> dict[str, Any]:
+        return self.identity()
+
+
+class RunSpec(Spec, frozen=True):
+    kind: Literal["run", "campaign"] = "run"
     dataset: str
     fingerprint: str
     method: str
     recipe: str
     settings: dict[str, Any]
     seed: int
-    experiment: str
-    registered_name: str | None
+    campaign: dict[str, Any] = {}
+    """What a campaign searches, and how. Its `settings` are those of its first trial."""
 
     def identity(self) -> dict[str, Any]:
-        """All that decides the result. A name may only be continued with the same."""
-        return {"data fingerprint": self.fingerprint, "method": self.method, "seed": self.seed, **self.settings}
+        fixed = {"kind": self.kind, "data_fingerprint": self.fingerprint, "method": self.method, "seed": self.seed}
+        return fixed | self.settings | {f"campaign.{key}": value for key, value in self.campaign.items()}
+
+    def params(self) -> dict[str, Any]:
+        return self.identity() | {"dataset": self.dataset, "recipe": self.recipe}
+
+    def as_config(self) -> dict[str, Any]:
+        """The file for `csan train --config` that repeats this run."""
+        return {"method": self.method, "recipe": self.recipe, "seed": self.seed, **self.settings}
+
+
+class ComparisonSpec(Spec, frozen=True):
+    kind: Literal["comparison"] = "comparison"
+    datasets: dict[str, list[str]]
+    """Each dataset's name, and the fingerprints of its folds."""
+    variants: dict[str, dict[str, Any]]
+    """Each row's name, and its method, recipe and settings."""
+    seeds: int
+
+    def identity(self) -> dict[str, Any]:
+        return self.model_dump(include={"kind", "datasets", "variants", "seeds"})
 
 
 class Epoch(BaseModel, frozen=True):
@@ -49,7 +83,7 @@ class Epoch(BaseModel, frozen=True):
 
 
 class Outcome(BaseModel, frozen=True):
-    """How the latest attempt ended. The statuses are MLflow's, and only FINISHED is final."""
+    """How the latest attempt ended. The statuses are MLflow's."""
 
     status: Literal["FINISHED", "FAILED", "KILLED"]
     time: float
@@ -57,6 +91,10 @@ class Outcome(BaseModel, frozen=True):
     best_epoch: int | None = None
     val: Scores | None = None
     test: Scores | None = None
+    pruned: bool = False
+    """A trial that its campaign stopped for good."""
+    winner: str | None = None
+    """A campaign's best trial."""
 
 
 class Mirrored(BaseModel, frozen=True):

@@ -72,7 +72,7 @@ def _package(model: RetrievalModel, scratch: Path, run_id: str, model_id: str) -
     example = np.ones((1, model.card.dims["text"]), dtype=np.float32)
     signature = ModelSignature(
         Schema([TensorSpec(example.dtype, (-1, -1))]),
-        Schema([TensorSpec(example.dtype, (-1, model.embed(example, "text").shape[1]))]),
+        Schema([TensorSpec(example.dtype, (-1, model.width))]),
         ParamSchema([ParamSpec(name, "string", default) for name, default in pyfunc.DEFAULT_PARAMS.items()]),
     )
     mlflow.pyfunc.save_model(
@@ -110,13 +110,18 @@ def find_version(client: MlflowClient, uri: str) -> ModelVersion:
 def fetched(uri: str, store: Store) -> Iterator[Location]:
     """The model folder of an MLflow URI. The code that came with it is not run."""
     client = store.client()
+    with refusing(f"Cannot fetch {uri} from {store}"):
+        source = find_version(client, uri).source
+        with downloaded(f"{source}/{_MODEL_INSIDE}", store) as folder:
+            yield Location.of(folder)
+
+
+@contextmanager
+def downloaded(source: str, store: Store) -> Iterator[str]:
     from mlflow.artifacts import download_artifacts
 
     with tempfile.TemporaryDirectory() as scratch:
-        with refusing(f"Cannot fetch {uri} from {store}"):
-            source = f"{find_version(client, uri).source}/{_MODEL_INSIDE}"
-            folder = download_artifacts(source, dst_path=scratch, tracking_uri=store.uri)
-        yield Location.of(folder)
+        yield download_artifacts(source, dst_path=scratch, tracking_uri=store.uri)
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import copy
 import math
 import warnings
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +11,7 @@ from csan_dist.methods.base import Embedder, Objective
 from csan_dist.methods.settings import GradientSettings
 from csan_dist.training.data import WorkerData
 from csan_dist.training.group import Group
-from csan_dist.training.optimiser import Adam, cosine_factor, update_average
+from csan_dist.training.optimiser import Adam, trapezoid, update_average
 from data_loaders.batches import Batch
 from data_loaders.errors import UserError
 
@@ -26,7 +25,7 @@ class Stepper:
 
     def __init__(self, objective: Objective, settings: GradientSettings, group: Group) -> None:
         self.objective = objective.to(group.device)
-        self.adam = Adam(objective.parameters(), settings.momentum, settings.weight_decay)
+        self.adam = Adam(objective.parameters(), (settings.adam_beta1, settings.adam_beta2), settings.weight_decay)
         self._parameters = list(objective.parameters())
         self._group = group
         self._weights = torch.tensor(list(objective.weights.values()), device=group.device)
@@ -40,24 +39,26 @@ class Stepper:
                     objective, broadcast_buffers=False, gradient_as_bucket_view=True
                 )
 
-    def backward(self, batch: Batch, counts: Sequence[int]) -> Tensor:
+    def backward(self, batch: Batch) -> Tensor:
         """Leave the whole batch's gradients on every worker, and return its terms in the order of the weights."""
         for parameter in self._parameters:
             parameter.grad = None
         with torch.autocast(self._group.device.type, torch.bfloat16, enabled=self._bfloat16):
             rows = self._forward(batch)
-        terms = self.objective.terms(self._group.gather_batch(rows, counts))
+        terms = self.objective.terms(self._group.gather_batch(rows, batch.step.counts if batch.step else []))
         values = torch.stack([terms[name] for name in self.objective.weights])
         (values @ self._weights).backward()
         return values.detach()
 
-    def step(self, batch: Batch, counts: Sequence[int], lr: float) -> Tensor:
-        values = self.backward(batch, counts)
+    def step(self, batch: Batch, lr: float) -> Tensor:
+        values = self.backward(batch)
         self.adam.step(lr)
         return values
 
 
 class Descent:
+    is_settled = False
+
     def __init__(self, objective: Objective, settings: GradientSettings, data: WorkerData, seed: int) -> None:
         assert settings.epochs and settings.patience and settings.batch_size and settings.lr, "see Settings.for_data"
         self.epochs, self.patience = settings.epochs, settings.patience
@@ -69,8 +70,7 @@ class Descent:
         if data.group.size > 2:
             # DDP regroups its buckets after a first pass, which changes the order of its sums. Get that over with,
             # so that a resumed run rounds as an undisturbed one does.
-            step = data.plan.epoch(seed, 0, self._batch_size)[0]
-            self._stepper.backward(next(data.share.batches([step.rows])), step.counts)
+            self._stepper.backward(next(data.share.batches(data.plan.epoch(seed, 0, self._batch_size)[:1])))
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors that an epoch changes. Data order, random numbers and schedule follow from the epoch."""
@@ -83,14 +83,13 @@ class Descent:
         """Train the epoch, counted from 1, and return the mean of each loss term."""
         objective, settings = self._stepper.objective, self._settings
         steps = self._data.plan.epoch(self._seed, epoch, self._batch_size)
-        batches = self._data.share.batches([step.rows for step in steps])
         objective.train()
         values = []
-        for number, (step, batch) in enumerate(zip(steps, batches, strict=True), start=(epoch - 1) * len(steps)):
-            factor = cosine_factor(number, self.epochs * len(steps)) if settings.schedule == "cosine" else 1.0
-            values.append(self._stepper.step(batch, step.counts, self._lr * factor))
+        for number, batch in enumerate(self._data.share.batches(steps), start=(epoch - 1) * len(steps)):
+            factor = trapezoid(number, self.epochs * len(steps)) if settings.schedule == "trapezoid" else 1.0
+            values.append(self._stepper.step(batch, self._lr * factor))
             if settings.averaging:
-                update_average(self.embedder, objective.embedder, number, settings.averaging * len(steps))
+                update_average(self.embedder, objective.embedder, 1 / (1 + settings.averaging * number))
         return _means(torch.stack(values).cpu(), list(objective.weights), epoch)
 
 

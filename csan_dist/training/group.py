@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +47,11 @@ class Group:
         for (name, tensor), columns in zip(rows.items(), gathered, strict=True):
             whole[name] = (columns if tensor.requires_grad else columns.detach()).reshape(-1, *tensor.shape[1:])
         return whole
+
+    def broadcast(self, tensors: Iterable[Tensor]) -> None:
+        """Gives every worker the first one's values, in place."""
+        for tensor in tensors if self.size > 1 else ():
+            dist.broadcast(tensor, 0)
 
     def sum(self, tensor: Tensor) -> Tensor:
         """Sums over the workers, in place."""

@@ -7,11 +7,13 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
 
 from csan_dist.methods import get_method
+from csan_dist.methods.base import Objective, Solver
 from csan_dist.retrieval.model import ModelCard, RetrievalModel
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.records import Epoch, RunSpec
@@ -21,6 +23,7 @@ from csan_dist.training.data import WorkerData
 from csan_dist.training.descent import Descent
 from csan_dist.training.group import Group
 from csan_dist.training.recorder import Recorder
+from csan_dist.training.solving import Solving
 from csan_dist.training.validation import validate
 from data_loaders.dataset import Dataset
 from data_loaders.storage import outlast_outage
@@ -35,10 +38,13 @@ class Training:
         method = get_method(spec.method)
         settings = method.settings.model_validate(spec.settings)
         with _seeded(data.group.device, spec.seed):
-            embedder = method.embedder(settings, data.shape)
+            embedder = method.embedder(settings, data.shape).to(data.group.device)
             for modality, scaler in data.scalers.items():
                 embedder.scalers[modality].load_state_dict(scaler.state_dict())
-            self._learner = Descent(method.objective(embedder, settings, data.shape), settings, data, spec.seed)
+            if data.group.rank == 0:  # Decompositions may differ in sign from machine to machine.
+                embedder.prepare(data.sample)
+            data.group.broadcast(embedder.state_dict().values())
+            self._learner = _learner(method.objective(embedder, settings, data.shape), settings, data, spec.seed)
         self._best_weights = {name: tensor.clone() for name, tensor in self._learner.embedder.state_dict().items()}
         self._best: Epoch | None = None
         self._latest: Epoch | None = None
@@ -47,7 +53,7 @@ class Training:
         group, learner = self._data.group, self._learner
         resumed_from = self._latest.epoch if self._latest else 0
         for number in range(resumed_from + 1, learner.epochs + 1):
-            if self._best and number - self._best.epoch > learner.patience:
+            if learner.is_settled or (self._best and number - self._best.epoch > learner.patience):
                 return
             began = time.perf_counter()
             with _seeded(group.device, self._spec.seed, number, group.rank), reusing_memory():
@@ -104,8 +110,9 @@ class Training:
         return self._learner.state() | {f"best.{name}": tensor for name, tensor in self._best_weights.items()}
 
 
-def load_data(spec: RunSpec, dataset: Dataset, group: Group) -> WorkerData:
-    return WorkerData(dataset, group, scaled=spec.settings["scaling"] == "auto")
+def load_data(spec: RunSpec, dataset: Dataset, group: Group, resident_bytes: int | None = None) -> WorkerData:
+    scaled, with_unlabelled = spec.settings["scaling"] == "auto", get_method(spec.method).uses_unlabelled
+    return WorkerData(dataset, group, scaled=scaled, with_unlabelled=with_unlabelled, resident_bytes=resident_bytes)
 
 
 def fit(
@@ -132,6 +139,14 @@ def fit(
             recorder.record(epoch, training.checkpoint)
             on_epoch(epoch)
         recorder.finish(training.best_model())
+
+
+def _learner(objective: Objective | Solver, settings: Any, data: WorkerData, seed: int) -> Descent | Solving:
+    return (
+        Solving(objective, settings, data)
+        if isinstance(objective, Solver)
+        else Descent(objective, settings, data, seed)
+    )
 
 
 @contextmanager

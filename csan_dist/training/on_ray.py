@@ -58,6 +58,7 @@ def fit_on_ray(
                 logging_config=ray.train.LoggingConfig(log_level="WARNING"),
             ),
         )
+        trainer.has_dashboard = placement.has_dashboard
         try:
             with _keeping_interrupts():
                 trainer.fit()
@@ -89,10 +90,12 @@ class _RestartFaultsOnly(DefaultFailurePolicy):
 
 
 class _Trainer(TorchTrainer):
+    has_dashboard = True
+
     def _initialize_and_run_controller(self, **arguments: Any) -> Any:
         arguments["failure_policy"] = _RestartFaultsOnly(self.run_config.failure_config)
-        if isinstance(self.backend_config, _FileRendezvous):
-            # It frees what a killed controller held, which on a private cluster ends with the cluster.
+        if not self.has_dashboard:
+            # It frees what a killed controller held. Without the dashboard it can only complain.
             kept = [call for call in arguments["callbacks"] if not isinstance(call, PlacementGroupCleanerCallback)]
             arguments["callbacks"] = kept
         return super()._initialize_and_run_controller(**arguments)

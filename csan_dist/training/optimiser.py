@@ -1,21 +1,20 @@
 """Fused AdamW with its schedule and the running average of the weights."""
 
-import math
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-_WARM_UP_SHARE = 0.05
+_WARM_UP_STEPS = 10
 
 
 class Adam:
     """torch's kernel without `torch.optim.Optimizer`, whose first use imports the compiler for seconds."""
 
-    def __init__(self, parameters: Iterable[nn.Parameter], momentum: float, weight_decay: float) -> None:
+    def __init__(self, parameters: Iterable[nn.Parameter], betas: tuple[float, float], weight_decay: float) -> None:
         self._parameters: list[Tensor] = list(parameters)
-        self._momentum, self._weight_decay = momentum, weight_decay
+        self._betas, self._weight_decay = betas, weight_decay
         self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._steps = [parameter.new_zeros(()) for parameter in self._parameters]
@@ -38,8 +37,8 @@ class Adam:
             fused=True,
             decoupled_weight_decay=True,
             amsgrad=False,
-            beta1=self._momentum,
-            beta2=0.999,
+            beta1=self._betas[0],
+            beta2=self._betas[1],
             lr=lr,
             weight_decay=self._weight_decay,
             eps=1e-8,
@@ -47,16 +46,11 @@ class Adam:
         )
 
 
-def cosine_factor(step: int, steps: int) -> float:
-    """The share of the peak rate at a step, from 0: a short linear rise, then half a cosine."""
-    warm_up = math.ceil(_WARM_UP_SHARE * steps)
-    if step < warm_up:
-        return (step + 1) / warm_up
-    return (1 + math.cos(math.pi * (step + 1 - warm_up) / (steps + 1 - warm_up))) / 2
+def trapezoid(step: int, steps: int) -> float:
+    """The share of the peak rate at a step, counted from 0."""
+    return min(1, (step + 1) / _WARM_UP_STEPS) * min(1, 2 * (1 - step / steps))
 
 
 @torch.no_grad()
-def update_average(average: nn.Module, live: nn.Module, step: int, horizon: float) -> None:
-    """Fold in the weights after a step, from 0. The horizon grows with the run, so early averages do not lag."""
-    weight = 1 / max(1.0, min(horizon, (step + 1) / 4))
+def update_average(average: nn.Module, live: nn.Module, weight: float) -> None:
     torch._foreach_lerp_(list(average.parameters()), list(live.parameters()), weight)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from csan_dist.ray_session import is_private, ray_session
-from csan_dist.tracking.store import Store
+from csan_dist.ray_session import inside_job, is_private, ray_session
+from csan_dist.tracking.store import Store, storage_at
 from data_loaders.dataset import Dataset
 from data_loaders.errors import UserError
 from data_loaders.manifest import MANIFEST
-from data_loaders.storage import Location
+from data_loaders.storage import Address, Location
 
 _SHARED = "Use an s3:// or gs:// URI, or a folder that every node mounts."
 
@@ -25,20 +25,29 @@ class Placement:
     uses_gpu: bool
     cpus_each: int
     one_machine: bool
+    devices: int
+    """The most GPUs, or else CPUs, that the cluster can have."""
+    has_dashboard: bool
 
 
-def refuse_vanishing_storage(storage: Location, store: Store | None) -> None:
-    """A Ray job runs in a temporary copy of its working directory, or in whatever folder Ray was started in."""
-    places = {"storage": Path(storage.path) if storage.is_local else None, "MLflow database": store and store.database}
+def lasting_storage(storage: Address | None) -> tuple[Location, Store | None]:
+    """The storage and its MLflow store. A Ray job may keep neither in its working directory, a temporary copy."""
+    root = storage_at(storage)
+    store = Store.of(root)
+    places = {
+        "storage": Path(root.path) if root.is_local else None,
+        "MLflow database": store.database if store else None,
+    }
     here = Path.cwd().resolve()
     for what, path in places.items():
-        if path and ("runtime_resources" in path.parts or here in (path, path.parent)):
+        if inside_job() and path and ("runtime_resources" in path.parts or here in (path, path.parent)):
             raise UserError(f"The {what} {path} is in the job's working directory, which goes with the job.\n{_SHARED}")
+    return root, store
 
 
 @contextmanager
 def placed(
-    workers: tuple[int, int], storage: Location, dataset: Dataset, *, dashboard: bool = False
+    workers: tuple[int, int], storage: Location, *datasets: Dataset, dashboard: bool = False
 ) -> Iterator[Placement]:
     """Connect to Ray, and refuse a request that it can never meet or folders that its nodes cannot see."""
     least, most = workers
@@ -50,10 +59,12 @@ def placed(
                 f"{least} workers need {least} {device}s, but the cluster has at most {capacity.get(device, 0):.0f}."
             )
         if not is_private():
-            refuse_unshared(storage, dataset)
+            refuse_unshared(storage, datasets)
         # A private cluster is this run's alone, so its workers share out all the cores.
         cpus_each = max(1, int(capacity["CPU"]) // most) if is_private() else 1
-        yield Placement(least, most, device == "GPU", cpus_each, is_private())
+        yield Placement(
+            least, most, device == "GPU", cpus_each, is_private(), int(capacity[device]), dashboard or not is_private()
+        )
 
 
 def cluster_capacity() -> dict[str, float]:
@@ -64,14 +75,14 @@ def cluster_capacity() -> dict[str, float]:
     return {resource: max(now.get(resource, 0), largest.get(resource, 0)) for resource in ("CPU", "GPU")}
 
 
-def refuse_unshared(storage: Location, dataset: Dataset) -> None:
-    """Have each other node look for a fresh file in local storage, and for a local dataset."""
+def refuse_unshared(storage: Location, datasets: Sequence[Dataset]) -> None:
+    """Have each other node look for a fresh file in local storage, and for local datasets."""
     import ray
 
     here = ray.get_runtime_context().get_node_id()
     others = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
     marker = storage / f".visible-{uuid.uuid4().hex}"
-    files = {f"storage {storage}": marker, f"dataset {dataset.location}": dataset.location / MANIFEST}
+    files = {f"storage {storage}": marker} | {f"dataset {d.location}": d.location / MANIFEST for d in datasets}
     paths = {what: file.path for what, file in files.items() if file.is_local}
     if not (others and paths):
         return

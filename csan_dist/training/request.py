@@ -25,9 +25,22 @@ Workers = int | tuple[int, int]
 _CONFIG_KEYS = ("method", "recipe", "seed")
 
 
+class _PlainLoader(yaml.BaseLoader):
+    """Leaves each value as text for its setting to parse: YAML 1.1 takes `off` for False, but 1e-3 for no number."""
+
+    def construct_scalar(self, node: Any) -> Any:
+        return super().construct_scalar(node).lower()
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        keys = [self.construct_scalar(key) for key, _ in node.value]
+        if repeated := [key for key in keys if keys.count(key) > 1]:
+            raise yaml.YAMLError(f"{repeated[0]} is given twice")
+        return super().construct_mapping(node, deep)
+
+
 def read_yaml(file: Address) -> dict[str, Any]:
     try:
-        content = yaml.safe_load(Path(file).read_bytes())
+        content = yaml.load(Path(file).read_bytes(), _PlainLoader)
     except yaml.YAMLError as error:
         raise UserError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(content, dict):
@@ -55,7 +68,7 @@ def make_spec(
     method = str(method or from_file.get("method", "csan")).lower()
     recipe = str(recipe or from_file.get("recipe", "default")).lower()
     seed = from_file.get("seed", 0) if seed is None else seed
-    if not isinstance(seed, int) or not 0 <= seed < 2**32:
+    if not str(seed).isdecimal() or int(seed) >= 2**32:
         raise UserError(f"The seed must be a whole number from 0 to {2**32 - 1}, not {seed}.")
     overrides = {key: value for key, value in from_file.items() if key not in _CONFIG_KEYS} | lower_keys(settings or {})
     chosen = get_method(method).configure(recipe, overrides).for_data(shape_of(dataset, dataset.labels("train")))
@@ -66,8 +79,6 @@ def make_spec(
     if experiment is not None and not 0 < len(experiment.strip()) <= 200:
         raise UserError("An experiment's name has 1 to 200 characters.")
     return RunSpec(
-        uid=uuid.uuid4().hex,
-        started=time.time(),
         dataset=str(dataset.location),
         fingerprint=dataset.manifest.fingerprint,
         method=method,

@@ -3,23 +3,24 @@
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 from pydantic import BaseModel
 
 from csan_dist.digits import digits_dataset
+from csan_dist.methods import get_method
 from csan_dist.ray_session import inside_job
 from csan_dist.retrieval.metrics import Scores
 from csan_dist.retrieval.model import RetrievalModel
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.lease import hold
 from csan_dist.tracking.mirror import mirroring
-from csan_dist.tracking.records import Epoch, Outcome
-from csan_dist.tracking.store import Store, storage_at
+from csan_dist.tracking.records import Epoch, Outcome, Spec
+from csan_dist.tracking.store import Store
 from csan_dist.training.group import Group
 from csan_dist.training.loop import fit, load_data
-from csan_dist.training.placement import placed, refuse_vanishing_storage
+from csan_dist.training.placement import Placement, lasting_storage, placed
 from csan_dist.training.request import Workers, make_spec, plain_name, run_location, worker_range
 from data_loaders.dataset import Dataset
 from data_loaders.storage import Address, outlast_outage, redact
@@ -42,6 +43,8 @@ class TrainResult(BaseModel, frozen=True):
     val: Scores
     test: Scores | None
     """None if the dataset has no labelled test rows."""
+    unlabelled_left_out: int
+    """Training rows without a label, if the method cannot use them."""
     history: list[Epoch]
     settings: dict[str, Any]
 
@@ -66,11 +69,9 @@ def train(
     With `workers`, or inside a Ray job, it trains on Ray Train; otherwise in this process. A `name` that was used
     before continues that run, or returns its result if it has finished.
     """
-    root = storage_at(storage)
-    store = Store.of(root)
-    if inside_job():
-        refuse_vanishing_storage(root, store)
-        workers = 1 if workers is None else workers
+    root, store = lasting_storage(storage)
+    if inside_job() and workers is None:
+        workers = 1
     opened = Dataset.open(digits_dataset(root / "datasets" / "digits") if dataset is None else dataset)
     wanted = make_spec(
         opened,
@@ -83,51 +84,66 @@ def train(
         register=register,
     )
     folder = RunFolder(run_location(root, name, f"{plain_name(opened.location.name)}-{wanted.method}"))
-    folder.refuse_other_than(wanted)
+    left_out = 0 if get_method(wanted.method).uses_unlabelled else int((~opened.labels("train").labelled).sum())
+    if left_out:
+        logger.info("Leaving out %d unlabelled training rows, which %s cannot use", left_out, wanted.method)
+    cluster = None if workers is None else placed(worker_range(workers), root, opened)
+    with attempt(folder, wanted, store, cluster) as (is_due, placement):
+        if is_due:
+            if placement:
+                from csan_dist.training.on_ray import fit_on_ray
 
-    with ExitStack() as stack:
-        placement = None
-        if workers is not None and not folder.has_model():
-            placement = stack.enter_context(placed(worker_range(workers), root, opened))
-        stack.enter_context(hold(folder.location))
-        spec = folder.adopt(wanted)
-        stack.enter_context(mirroring(folder, store, first_after=0 if placement else _MIRROR_DELAY_IN_PROCESS))
-        if not folder.is_finished():
-            logger.info("Training %s on %s as %s", spec.method, spec.dataset, folder.location)
-            with recording_failure(folder):
-                if placement:
-                    from csan_dist.training.on_ray import fit_on_ray
-
-                    fit_on_ray(spec, folder, opened, placement, on_epoch)
-                elif not folder.has_model():
-                    fit(spec, folder, lambda: load_data(spec, opened, Group.alone()), on_epoch)
-                outlast_outage(lambda: finish(folder, opened))
-    return result_of(folder)
+                fit_on_ray(wanted, folder, opened, placement, on_epoch)
+            elif not folder.has_model():
+                fit(wanted, folder, lambda: load_data(wanted, opened, Group.alone()), on_epoch)
+            outlast_outage(lambda: finish(folder, opened))
+    return _result(folder, left_out)
 
 
 @contextmanager
-def recording_failure(folder: RunFolder) -> Iterator[None]:
-    folder.set_outcome(None)
-    try:
-        yield
-    except BaseException as error:
-        failed = isinstance(error, Exception)
-        outcome = Outcome(status="FAILED" if failed else "KILLED", time=time.time(), error=redact(str(error)) or None)
-        with suppress(OSError):  # The cause may be the storage itself.
-            folder.set_outcome(outcome)
-        raise
+def attempt(
+    folder: RunFolder, wanted: Spec, store: Store | None, cluster: AbstractContextManager[Placement] | None
+) -> Iterator[tuple[bool, Placement | None]]:
+    """Hold the folder, mirror it to MLflow, and record a failure. Yields whether work is due, and where it runs.
+
+    The cluster is only entered if there is training left to do, and before anything is written.
+    """
+    folder.refuse_other_than(wanted)
+    with ExitStack() as stack:
+        placement = (
+            stack.enter_context(cluster) if cluster and not (folder.has_model() or folder.is_finished()) else None
+        )
+        stack.enter_context(hold(folder.location))
+        folder.adopt(wanted)
+        is_due = not folder.is_finished()
+        if is_due:
+            logger.info("Recording in %s", folder.location)
+            folder.set_outcome(None)
+        stack.enter_context(mirroring(folder, store, first_after=0 if placement else _MIRROR_DELAY_IN_PROCESS))
+        try:
+            yield is_due, placement
+        except BaseException as error:
+            failed, cause = isinstance(error, Exception), redact(str(error)) or None
+            with suppress(OSError):  # The cause may be the storage itself.
+                if not folder.is_finished():
+                    folder.set_outcome(Outcome(status="FAILED" if failed else "KILLED", time=time.time(), error=cause))
+            raise
 
 
-def finish(folder: RunFolder, dataset: Dataset, *, score_test: bool = True) -> None:
+def finish(folder: RunFolder, dataset: Dataset, *, score_test: bool = True, winner: str | None = None) -> None:
     """Score the model as it was saved, so that the record holds what `evaluate` will give."""
     model = RetrievalModel.load(folder.model)
     has_test = score_test and "test" in dataset.manifest.splits and dataset.labels("test").labelled.any()
     val, test = model.evaluate(dataset, "val"), model.evaluate(dataset, "test") if has_test else None
-    folder.set_outcome(Outcome(status="FINISHED", time=time.time(), best_epoch=model.card.epoch, val=val, test=test))
+    if test:
+        folder.test_precisions.write_json(test.by_pair)
+    folder.set_outcome(
+        Outcome(status="FINISHED", time=time.time(), best_epoch=model.card.epoch, val=val, test=test, winner=winner)
+    )
     folder.checkpoints.delete()
 
 
-def result_of(folder: RunFolder) -> TrainResult:
+def _result(folder: RunFolder, left_out: int) -> TrainResult:
     outcome, mirrored, history = folder.outcome(), folder.mirrored(), folder.journal()
     assert outcome and outcome.val and outcome.best_epoch
     return TrainResult(
@@ -139,6 +155,7 @@ def result_of(folder: RunFolder) -> TrainResult:
         resumed_from_epoch=history[-1].attempt_from or None,
         val=outcome.val,
         test=outcome.test,
+        unlabelled_left_out=left_out,
         history=history,
-        settings=folder.spec().settings,
+        settings=folder.run_spec().settings,
     )

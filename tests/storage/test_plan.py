@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_loaders.batches import ResidentShare, StreamedShare, load_share
-from data_loaders.plan import Plan
+from data_loaders.plan import Plan, Step
 from tests.support import make_dataset, make_pairs
 
 
@@ -57,8 +57,8 @@ def test_batches_hold_the_source_rows(tmp_path, resident_bytes, kind):
     share = load_share(dataset, plan.share, dataset.labels("train")[plan.share], torch.device("cpu"), resident_bytes)
     assert isinstance(share, kind)
     share.preprocess(lambda features, modality: features * (2 if modality == "image" else 1))
-    steps = [*(step.rows for step in plan.epoch(0, 1, 16)), np.array([], dtype=int)]
-    for rows, batch in zip(steps, share.batches(steps), strict=True):
+    steps = [*plan.epoch(0, 1, 16), Step(np.arange(0), np.arange(0), [5, 0])]
+    for rows, batch in zip([step.rows for step in steps], share.batches(steps), strict=True):
         np.testing.assert_array_equal(batch.features["image"], 2 * pairs.image[plan.share[rows]])
         np.testing.assert_array_equal(batch.features["text"], pairs.text[plan.share[rows]])
         names = [[f"class {code}" for code in row.nonzero().flatten().tolist()] for row in batch.labels]

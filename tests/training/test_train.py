@@ -109,7 +109,7 @@ def test_a_name_refuses_other_settings_or_data(dataset, storage, tmp_path):
     train(dataset, storage, name="run")
     with pytest.raises(UserError, match=r"alpha was 1\.5, now 2\.0"):
         train(dataset, storage, {"alpha": 2}, name="run")
-    with pytest.raises(UserError, match="data fingerprint was"):
+    with pytest.raises(UserError, match="data_fingerprint was"):
         train(make_dataset(tmp_path / "other", seed=1), storage, name="run")
 
 

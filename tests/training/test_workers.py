@@ -61,3 +61,9 @@ def test_streaming_and_resuming_change_nothing(results, size):
     worker = results[size][0]
     torch.testing.assert_close(worker["streamed"]["state"], worker["csan"]["state"], rtol=1e-3, atol=1e-5)
     torch.testing.assert_close(worker["resumed"], worker["noisy"]["state"], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_resumes_exactly(results, method):
+    worker = results[2][0]
+    torch.testing.assert_close(worker[f"resumed {method}"], worker[method]["state"], rtol=0, atol=0)

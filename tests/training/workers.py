@@ -1,5 +1,6 @@
 """What each real process of test_workers.py does. Results go back through files."""
 
+import numpy as np
 import torch
 import torch.distributed as dist
 
@@ -7,10 +8,11 @@ from csan_dist.methods import METHODS
 from csan_dist.training.data import WorkerData
 from csan_dist.training.descent import Stepper
 from csan_dist.training.group import Group
-from csan_dist.training.loop import Training
+from csan_dist.training.loop import Training, load_data
 from csan_dist.training.request import make_spec
 from data_loaders.batches import Batch
 from data_loaders.dataset import Dataset
+from data_loaders.plan import Step
 
 SHARES = {
     "even": {1: [12], 2: [6, 6], 3: [4, 4, 4]},
@@ -19,7 +21,7 @@ SHARES = {
 
 
 def spec_for(dataset, method, recipe="default", *, noise=False, **settings):
-    wanted = {"hidden": 16, "epochs": 3, "batch_size": 25} | ({} if noise else {"dropout": 0, "mixup": 0}) | settings
+    wanted = {"hidden": 16, "epochs": 3, "batch_size": 25} | ({} if noise else {"dropout": 0}) | settings
     known = {key: value for key, value in wanted.items() if key in METHODS[method].settings.model_fields}
     return make_spec(dataset, method=method, recipe=recipe, settings=known)
 
@@ -33,12 +35,13 @@ def gradients(dataset, group, counts):
     rows, start = sum(counts), sum(counts[: group.rank])
     mine = slice(start, start + counts[group.rank])
     features = {modality: torch.randn(rows, dim)[mine] for modality, dim in dataset.dims.items()}
-    Stepper(objective, settings, group).backward(Batch(features, torch.eye(4)[torch.arange(rows) % 4][mine]), counts)
+    step = Step(np.arange(rows)[mine], np.arange(rows)[mine], counts)
+    Stepper(objective, settings, group).backward(Batch(features, torch.eye(4)[torch.arange(rows) % 4][mine], step))
     return {name: parameter.grad for name, parameter in objective.named_parameters()}
 
 
 def trained(dataset, group, spec, resident_bytes=None):
-    data = WorkerData(dataset, group, scaled=spec.settings["scaling"] == "auto", resident_bytes=resident_bytes)
+    data = load_data(spec, dataset, group, resident_bytes)
     training = Training(spec, data, 0)
     epochs = list(training)
     return {
@@ -50,9 +53,9 @@ def trained(dataset, group, spec, resident_bytes=None):
 
 
 def resumed(dataset, group, spec):
-    first = Training(spec, WorkerData(dataset, group, scaled=True), 0)
+    first = Training(spec, load_data(spec, dataset, group), 0)
     next(iter(first))
-    second = Training(spec, WorkerData(dataset, group, scaled=True), 0)
+    second = Training(spec, load_data(spec, dataset, group), 0)
     second.restore(first.checkpoint())
     list(second)
     return dict(second.checkpoint().tensors)
@@ -71,6 +74,7 @@ def work(rank, size, folder):
         "tiny": trained(tiny, group, spec_for(tiny, "csan")),
         "noisy": trained(dataset, group, noisy),
         "resumed": resumed(dataset, group, noisy),
+        **{f"resumed {method}": resumed(dataset, group, spec_for(dataset, method)) for method in METHODS},
     }
     torch.save(results, folder / f"{size}-{rank}.pt")
     dist.destroy_process_group()

@@ -1,0 +1,84 @@
+import copy
+import warnings
+
+import pytest
+import torch
+
+from csan_dist.methods import METHODS
+from csan_dist.methods.settings import Shape
+from csan_dist.training.descent import Stepper
+from csan_dist.training.group import Group
+from csan_dist.training.loop import Training, load_data
+from csan_dist.training.optimiser import Adam
+from csan_dist.training.request import make_spec
+from tests.support import SMALL
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def test_adam_is_torchs_adamw():
+    torch.manual_seed(0)
+    ours = torch.nn.Linear(5, 3)
+    theirs = copy.deepcopy(ours)
+    adam, oracle = (
+        Adam(ours.parameters(), (0.5, 0.9), 0.1),
+        torch.optim.AdamW(theirs.parameters(), 0.01, (0.5, 0.9), weight_decay=0.1),
+    )
+    for rows in torch.randn(5, 4, 5):
+        for layer in (ours, theirs):
+            layer.zero_grad()
+            layer(rows).square().sum().backward()
+        adam.step(0.01)
+        oracle.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_rate_and_epochs_follow_the_batch_unless_given():
+    def settings(**given):
+        return METHODS["csan"].configure("default", given).for_data(Shape({"image": 9, "text": 9}, 5, False, 4000))
+
+    usual, large = settings(), settings(batch_size=512)
+    assert (large.lr, large.epochs) == (2 * usual.lr, 2 * usual.epochs)
+    assert settings(batch_size=512, lr=1e-3, epochs=3).model_dump(include={"lr", "epochs"}) == {"lr": 1e-3, "epochs": 3}
+
+
+def stepper_and_batches(dataset, device, **settings):
+    spec, group = make_spec(dataset, settings=SMALL | settings), Group(torch.device(device))
+    data, method = load_data(spec, dataset, group), METHODS["csan"]
+    chosen = method.settings(**spec.settings)
+    torch.manual_seed(0)
+    stepper = Stepper(method.objective(method.embedder(chosen, data.shape), chosen, data.shape), chosen, group)
+    return stepper, data.share.batches(data.plan.epoch(0, 1, 32))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_bfloat16_terms_are_close_to_float32s(dataset, device):
+    exact, batches = stepper_and_batches(dataset, device, dropout=0, precision="float32")
+    halved, _ = stepper_and_batches(dataset, device, dropout=0)
+    halved._bfloat16 = True
+    batch = next(batches)
+    terms = halved.backward(batch)
+    torch.testing.assert_close(terms, exact.backward(batch), rtol=0.05, atol=1e-3)
+    assert not terms.equal(exact.backward(batch))
+
+
+@needs_gpu
+def test_steps_never_wait_for_the_gpu(dataset):
+    stepper, batches = stepper_and_batches(dataset, "cuda")
+    stepper.step(next(batches), 1e-3)
+    with warnings.catch_warnings(record=True) as waits:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        for batch in batches:
+            stepper.step(batch, 1e-3)
+        torch.cuda.set_sync_debug_mode("default")
+    assert [wait for wait in waits if "called a synchronizing" in str(wait.message)] == []
+
+
+@needs_gpu
+@pytest.mark.parametrize("method", METHODS)
+def test_a_gpu_trains_a_model_that_scores_alike_on_the_cpu(dataset, method):
+    spec = make_spec(dataset, method=method)
+    training = Training(spec, load_data(spec, dataset, Group.alone()), 0)
+    best = max(epoch.val_map for epoch in training)
+    assert training.best_model().evaluate(dataset, "val").map == pytest.approx(best, abs=0.01)
