@@ -1,0 +1,1 @@
+"""Speed, memory and MAP against their targets. Run `python -m benchmarks --help`."""

@@ -1,0 +1,48 @@
+"""Prints the tables of docs/benchmarks.md. Run it on an otherwise idle machine."""
+
+import argparse
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import csan_dist
+from benchmarks import commands, epochs, evaluation, quality, step
+
+
+def imported(data: Path, scratch: Path) -> dict[str, list[Path]]:
+    """Each real set as datasets, one for each of its folds."""
+    sets: dict[str, list[Path]] = {}
+    for name in quality.TARGETS:
+        source = data / name.lower()
+        folds = [f"{source}/folds.csv:fold{n}" for n in range(5)] if (source / "folds.csv").exists() else [None]
+        sets[name] = [scratch / f"{name.lower()}-{n}" for n in range(len(folds))]
+        for out, splits in zip(sets[name], folds, strict=True):
+            csan_dist.import_dataset([source / "features.npz"], out, splits=splits)
+    return sets
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("--data", type=Path, help="holds wikipedia/, pascal/ and corel5k/, each with a features.npz")
+    parser.add_argument("--only", help="some of: step, evaluation, epochs, and with --data quality, commands")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        tables: dict[str, Callable[[], None]] = {
+            "step": step.main,
+            "evaluation": evaluation.main,
+            "epochs": lambda: epochs.main(scratch),
+        }
+        if arguments.data:
+            sets = imported(arguments.data, scratch)
+            tables["quality"] = lambda: quality.main(sets)
+            tables["commands"] = lambda: commands.main(sets["Wikipedia"][0], scratch)
+        chosen = arguments.only.split(",") if arguments.only else list(tables)
+        if missing := set(chosen) - set(tables):
+            parser.error(f"unknown, or in need of --data: {', '.join(missing)}")
+        for name in chosen:
+            tables[name]()
+
+
+if __name__ == "__main__":
+    main()

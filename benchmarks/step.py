@@ -1,0 +1,151 @@
+"""The paper-recipe step at XMediaNet's shape, against plain PyTorch and on two workers. Needs only torch."""
+
+import os
+import tempfile
+from collections.abc import Callable
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from benchmarks import harness
+from csan_dist.methods import csan
+from csan_dist.methods.settings import Shape
+from csan_dist.ray_session import LOOPBACK
+from csan_dist.training.allocator import reusing_memory
+from csan_dist.training.descent import Stepper
+from csan_dist.training.group import Group
+from data_loaders.batches import Batch
+from data_loaders.pairs import MODALITIES, OTHER
+from data_loaders.plan import Step
+
+SHAPE = Shape(dict(zip(MODALITIES, harness.XMEDIANET_DIMS, strict=True)), harness.XMEDIANET_CLASSES, False, 32_000)
+SETTINGS = csan.CsanSettings.model_validate(csan.PAPER).for_data(SHAPE)
+LR = 2e-4
+
+
+def _model_and_batch(rows: int, device: torch.device) -> tuple[csan.Csan, Batch]:
+    torch.manual_seed(0)
+    model = csan.Csan(csan.Generators(SETTINGS, SHAPE), SETTINGS, SHAPE).to(device)
+    labels = F.one_hot(torch.randint(SHAPE.classes, (rows,), device=device), SHAPE.classes).float()
+    return model, Batch({m: torch.rand(rows, dim, device=device) for m, dim in SHAPE.dims.items()}, labels)
+
+
+def plain_step(model: csan.Csan, batch: Batch) -> Callable[[], None]:
+    """The same layers and losses, as a research script would train them: two passes and two default Adams."""
+    generators, x, labels = model.embedder, batch.features, batch.labels
+    judge = nn.Sequential(model.discriminator.hidden, nn.ReLU(), model.discriminator.output)
+    others = [parameter for name, parameter in model.named_parameters() if not name.startswith("discriminator")]
+    generator_adam, judge_adam = (torch.optim.Adam(p, LR, (0.5, 0.999)) for p in (others, judge.parameters()))
+    codes = dict(zip(MODALITIES, torch.eye(2, device=labels.device), strict=True))
+
+    def distance(prediction: Tensor) -> Tensor:
+        return (prediction - labels).norm(dim=1).mean()
+
+    def step() -> None:
+        y = {o: generators.represent(x[o], o) for o in MODALITIES}
+        paired = (y["image"] - y["text"]).norm() / len(labels)
+        loss = SETTINGS.beta * (csan.correlation_loss(y["image"], y["text"], labels) + SETTINGS.chi * paired)
+        for o in MODALITIES:
+            coupled = model.couple(y[o], o)
+            fooling = (judge(y[o]) - codes[OTHER[o]]).square().sum(dim=1).mean()
+            cross_r = F.l1_loss(coupled, x[o]) + F.l1_loss(generators.represent(coupled, o), y[o])
+            semantic, cross_s = distance(generators.classifier(y[o])), distance(model.coupled_classifier[o](coupled))
+            loss = loss + (fooling + SETTINGS.alpha * semantic + cross_r + cross_s) / 2
+        generator_adam.zero_grad()
+        loss.backward()
+        generator_adam.step()
+        judge_adam.zero_grad()
+        errors = [(judge(y[o].detach()) - codes[o]).square().sum(dim=1).mean() for o in MODALITIES]
+        torch.stack(errors).mean().backward()
+        judge_adam.step()
+
+    return step
+
+
+def _seconds(step: Callable[[], object], device: torch.device, repeats: int) -> float:
+    if device.type != "cuda":
+        return harness.median_seconds(step, repeats, warm_up=2)
+
+    def many() -> None:
+        for _ in range(50):
+            step()
+        torch.cuda.synchronize()
+
+    return harness.median_seconds(many, repeats) / 50
+
+
+def time_plain(rows: int) -> float:
+    device = Group.alone().device
+    return _seconds(plain_step(*_model_and_batch(rows, device)), device, 9)
+
+
+def time_ours(rows: int, group: Group | None = None, repeats: int = 9) -> float:
+    group = group or Group.alone()
+    model, batch = _model_and_batch(rows // group.size, group.device)
+    places = np.arange(group.rank, rows, group.size)
+    batch = Batch(batch.features, batch.labels, Step(places, places, [len(places)] * group.size))
+    stepper = Stepper(model, SETTINGS, group)
+    with reusing_memory():
+        return _seconds(lambda: stepper.step(batch, LR), group.device, repeats)
+
+
+def count_flops(rows: int) -> int:
+    """The products that our step really does, which are fewer than the plain step's."""
+    from torch.utils.flop_counter import FlopCounterMode
+
+    model, batch = _model_and_batch(rows, torch.device("cpu"))
+    with FlopCounterMode(display=False) as counter:
+        Stepper(model, SETTINGS, Group(torch.device("cpu"))).backward(batch)
+    return counter.get_total_flops()
+
+
+def product_rate() -> float:
+    device = Group.alone().device
+    left, right, out = torch.rand(3, 3072, 3072, device=device)
+    return 2 * 3072**3 / _seconds(lambda: torch.mm(left, right, out=out), device, 3)
+
+
+def time_one_core_worker(rank: int, size: int, meeting: str) -> float:
+    torch.set_num_threads(1)
+    os.environ["GLOO_SOCKET_IFNAME"] = LOOPBACK
+    dist.init_process_group("gloo", f"file://{meeting}/{size}", rank=rank, world_size=size)
+    return time_ours(1024, Group(torch.device("cpu"), rank, size), repeats=3)
+
+
+def main() -> None:
+    plain, ours = (harness.in_fresh_process(timer, 100) for timer in (time_plain, time_ours))
+    rate, peak = harness.in_fresh_process(count_flops, 100) / ours, harness.in_fresh_process(product_rate)
+    seconds = {}
+    with tempfile.TemporaryDirectory() as meeting:
+        for size in (1, 2):
+            with harness.fresh_processes(size) as pool:
+                seconds[size] = max(pool.map(time_one_core_worker, range(size), [size] * size, [meeting] * size))
+    on_gpu, speedup = torch.cuda.is_available(), seconds[1] / seconds[2]
+    rows = [
+        harness.target_row(
+            f"Step at batch 100 on the {'GPU' if on_gpu else 'CPU'}, against plain PyTorch",
+            plain / ours,
+            f"{plain / ours:.2f}x ({ours * 1e3:.1f} ms against {plain * 1e3:.1f} ms)",
+            at_least=3 if on_gpu else 1.4,
+        ),
+        harness.target_row(
+            "Its share of a large fp32 product's rate",
+            rate / peak,
+            f"{rate / peak:.2f} ({rate / 1e9:.0f} of {peak / 1e9:.0f} GFLOP/s)",
+            at_least=0.7,
+        ),
+        harness.target_row(
+            "Two one-core workers against one, batch 1,024",
+            speedup,
+            f"{speedup:.2f}x ({1024 / seconds[2]:.0f} against {1024 / seconds[1]:.0f} pairs/s)",
+            at_least=1.6,
+        ),
+    ]
+    harness.print_table("Paper-recipe step", harness.TARGET_HEADER, rows)
+
+
+if __name__ == "__main__":
+    main()
