@@ -13,6 +13,7 @@ from csan_dist.cli.output import AsJson, Storage, run_and_print
 if TYPE_CHECKING:
     from csan_dist.tracking.records import Epoch
     from csan_dist.training.run import TrainResult
+    from csan_dist.tuning.tuner import TuneResult
 
 
 def command(
@@ -71,18 +72,17 @@ class _Progress:
 
 
 def describe(result: TrainResult, storage: str | None) -> str:
+    resumed = f", resumed after epoch {result.resumed_from_epoch}" if result.resumed_from_epoch else ""
+    heading = f"{result.name}: best epoch {result.best_epoch} of {len(result.history)}{resumed}"
+    return f"{heading}\n{describe_model(result, storage)}"
+
+
+def describe_model(result: TrainResult | TuneResult, storage: str | None) -> str:
     from csan_dist.tracking.store import Store, storage_at
 
     store = Store.of(storage_at(storage))
     splits = {"val": result.val} | ({"test": result.test} if result.test else {})
-    resumed = f", resumed after epoch {result.resumed_from_epoch}" if result.resumed_from_epoch else ""
-    lines = [
-        f"{result.name}: best epoch {result.best_epoch} of {len(result.history)}{resumed}",
-        "",
-        score_table(splits),
-        "",
-        f"Model       {result.model}",
-    ]
+    lines = ["", score_table(splits), "", f"Model       {result.model}"]
     if store and result.model_uri:
         return "\n".join([*lines, f"Registered  {result.model_uri}", f"MLflow      {store.how_to_open()}"])
     return "\n".join([*lines, "MLflow      not reached yet: `csan sync` sends the run to MLFLOW_TRACKING_URI"])

@@ -1,0 +1,62 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import csan_dist
+from csan_dist.cli import options
+from csan_dist.cli.output import AsJson, DatasetArgument, Storage, run_and_print
+from csan_dist.cli.train import describe_model
+
+if TYPE_CHECKING:
+    from csan_dist.tuning.tuner import TuneResult
+
+
+def command(
+    dataset: DatasetArgument,
+    campaign: Annotated[str | None, typer.Option(metavar="FILE", help="What to search; see tune/.")] = None,
+    trials: Annotated[int | None, typer.Option(metavar="N", help="[default: the campaign's]")] = None,
+    method: options.Method = None,
+    recipe: options.Recipe = None,
+    assignments: options.Assignments = None,
+    workers: Annotated[int | None, typer.Option(metavar="N", help="Workers of each trial. [default: 1]")] = None,
+    seed: int = 0,
+    name: options.Name = None,
+    storage: Storage = None,
+    experiment: options.Experiment = None,
+    register: options.Register = None,
+    as_json: AsJson = False,
+) -> None:
+    """Search settings on validation with Ray Tune; score and register the winner."""
+    settings = options.parse_assignments(assignments)
+
+    def work() -> TuneResult:
+        return csan_dist.tune(
+            dataset,
+            campaign=campaign,
+            trials=trials,
+            workers=workers,
+            method=method,
+            recipe=recipe,
+            settings=settings,
+            seed=seed,
+            name=name,
+            storage=storage,
+            experiment=experiment,
+            register=register,
+        )
+
+    run_and_print(work, lambda result: describe(result, storage), as_json)
+
+
+def describe(result: TuneResult, storage: str | None) -> str:
+    start = "failed" if result.starting_val_map is None else f"had val MAP {result.starting_val_map:.4f}"
+    return "\n".join(
+        [
+            f"{result.name}: {result.trials} trials, {result.epochs} epochs. The starting settings {start}.",
+            f"Best: {' '.join(f'{key}={result.best[key]}' for key in result.searched)}",
+            describe_model(result, storage),
+            f"Settings    {result.config}",
+        ]
+    )

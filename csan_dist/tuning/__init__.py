@@ -1,0 +1,1 @@
+"""Ray Tune campaigns, and comparisons over methods, datasets and seeds."""

@@ -1,0 +1,96 @@
+"""The campaign file: what to search, how, and for how long."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from csan_dist.methods import get_method
+from csan_dist.training.request import lower_keys, read_yaml
+from data_loaders.errors import UserError, unknown
+from data_loaders.storage import Address
+
+MOST_TRIALS = 10_000
+_DEFAULT = Path(__file__).with_name("default.yaml")
+_KINDS = ("grid", "choice", "uniform", "log")
+
+
+class Dimension(BaseModel, frozen=True):
+    kind: Literal["grid", "choice", "uniform", "log"]
+    values: list[Any]
+    """The options, or a range's two ends, in the setting's own type."""
+
+
+class Campaign(BaseModel, frozen=True, extra="forbid"):
+    method: str = "csan"
+    recipe: str = "default"
+    settings: dict[str, Any] = {}
+    search: dict[str, Dimension]
+    trials: Annotated[int, Field(ge=1, le=MOST_TRIALS)] | None = None
+    seconds: Annotated[float, Field(gt=0)] | None = None
+    """No trial starts after this long."""
+    prune: bool = True
+    workers: Annotated[int, Field(ge=1)] = 1
+    """Of each trial."""
+    gpu_share: Annotated[float, Field(gt=0, le=1)] = 1.0
+
+    def grid(self) -> list[dict[str, Any]]:
+        """Every combination of the grid dimensions; one empty point if there are none."""
+        axes = {key: dimension.values for key, dimension in self.search.items() if dimension.kind == "grid"}
+        return [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]
+
+    @property
+    def is_grid(self) -> bool:
+        return all(dimension.kind == "grid" for dimension in self.search.values())
+
+
+def load_campaign(file: Address | None, overrides: Mapping[str, Any], settings: Mapping[str, Any]) -> Campaign:
+    """Read and check a campaign, with what the command line changes in it."""
+    content = read_yaml(file or _DEFAULT) | {key: value for key, value in overrides.items() if value is not None}
+    for key in content:
+        if key not in Campaign.model_fields:
+            raise unknown(f"key in {file}:", key, Campaign.model_fields)
+    if not all(isinstance(content.get(key, {}), dict) for key in ("search", "settings")) or not content.get("search"):
+        raise UserError(f"{file} needs a `search:` section, and both it and `settings:` hold lines of `name: value`.")
+    content["settings"] = lower_keys(content.get("settings", {})) | lower_keys(settings)
+    content |= {key: str(content[key]).lower() for key in ("method", "recipe") if key in content}
+    method = get_method(content.get("method", "csan"))
+    search = lower_keys(content["search"])
+    if file is None:
+        search = {key: how for key, how in search.items() if key in method.settings.model_fields} | method.search
+
+    def typed(key: str, value: Any) -> Any:
+        return getattr(method.configure(content.get("recipe", "default"), content["settings"] | {key: value}), key)
+
+    content["search"] = {key: _dimension(key, how, typed) for key, how in search.items()}
+    try:
+        campaign = Campaign.model_validate(content)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UserError(f"Bad campaign value {problem['loc'][0]}={problem['input']}: {problem['msg']}.") from None
+    points = math.prod(len(dimension.values) for dimension in campaign.search.values() if dimension.kind == "grid")
+    if points > MOST_TRIALS:
+        raise UserError(f"The grid has {points:,} points, and a campaign at most {MOST_TRIALS:,} trials.")
+    if not (campaign.trials or campaign.seconds or campaign.is_grid):
+        raise UserError(f"{file} searches a distribution, so it needs a budget: `trials:` or `seconds:`.")
+    return campaign
+
+
+def _dimension(key: str, how: Any, typed: Callable[[str, Any], Any]) -> Dimension:
+    forms = lower_keys(how) if isinstance(how, dict) else {}
+    kind, values = next(iter(forms.items()), (None, None))
+    if len(forms) != 1 or kind not in _KINDS or not isinstance(values, list) or not values:
+        raise UserError(
+            f"Search {key} by {{grid: [...]}}, {{choice: [...]}}, {{uniform: [LOW, HIGH]}} or {{log: [LOW, HIGH]}}."
+        )
+    values = list(dict.fromkeys(typed(key, value) for value in values))
+    if kind in ("uniform", "log"):
+        numeric = len(values) == 2 and all(type(value) in (int, float) for value in values)
+        if not numeric or values[0] >= values[1] or (kind == "log" and values[0] <= 0):
+            raise UserError(f"The {kind} range of {key} needs two rising numbers{', above 0' * (kind == 'log')}.")
+    return Dimension(kind=kind, values=values)

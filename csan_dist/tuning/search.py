@@ -1,0 +1,147 @@
+"""Decides which trial comes next and which stop early. The trials' folders are all its state, so it resumes from them."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import accumulate
+from types import SimpleNamespace
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from ray.tune.schedulers import ASHAScheduler, TrialScheduler
+from ray.tune.search import Searcher
+
+from csan_dist.tracking.folder import RunFolder
+from csan_dist.tracking.records import Outcome, RunSpec
+from csan_dist.tuning.campaign import MOST_TRIALS, Campaign, Dimension
+from csan_dist.tuning.trial import METRIC, PROGRESS, progress_of
+
+logger = logging.getLogger(__name__)
+
+FIRST_TRIAL = "0000"
+_RANDOM_TRIALS = 6
+
+
+def has_ended(trial: RunFolder) -> bool:
+    """For good, unlike a trial that was interrupted with its campaign."""
+    outcome = trial.outcome()
+    return outcome is not None and (outcome.status != "KILLED" or outcome.pruned)
+
+
+def best_so_far(trial: RunFolder) -> float | None:
+    return max((epoch.val_map for epoch in trial.journal()), default=None)
+
+
+class CampaignSearch(Searcher):
+    """The starting settings first, then the grid in order, with Optuna's TPE choosing the other dimensions."""
+
+    def __init__(self, campaign: Campaign, folder: RunFolder, spec_with: Callable[[dict[str, Any]], RunSpec]) -> None:
+        super().__init__(metric=METRIC, mode="max")
+        self._campaign, self._folder, self._spec_with = campaign, folder, spec_with
+        self._space = {key: _distribution(dimension) for key, dimension in campaign.search.items()}
+        self._deadline = time.monotonic() + (campaign.seconds or float("inf"))
+        self._running: dict[str, RunFolder] = {}
+        earlier, start = folder.children(), folder.run_spec()
+        self._count = len(earlier)
+        self._interrupted = [trial for trial in earlier if not has_ended(trial)]
+        self._grid = campaign.grid()
+        if campaign.is_grid:
+            self._grid = [point for point in self._grid if start.settings | point != start.settings]
+        self._budget = min(campaign.trials or MOST_TRIALS, 1 + len(self._grid) if campaign.is_grid else MOST_TRIALS)
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        # Another seed after a restart, or the random first trials would come again.
+        sampler = optuna.samplers.TPESampler(seed=(start.seed + self._count) % 2**32, n_startup_trials=_RANDOM_TRIALS)
+        self._study = optuna.create_study(direction="maximize", sampler=sampler)
+        for trial in filter(has_ended, earlier):
+            self._learn_from(trial)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Tune pickles its searcher into storage, and the folder may carry credentials.
+        return {}
+
+    def save(self, path: str) -> None:
+        """Nothing to save."""
+
+    def suggest(self, trial_id: str) -> dict[str, str] | str:
+        if self._interrupted:
+            trial = self._interrupted.pop(0)
+            trial.set_outcome(None)
+        elif self._count and (self._count >= self._budget or time.monotonic() > self._deadline):
+            return str(Searcher.FINISHED)
+        else:
+            trial = self._folder.child(f"{self._count:04d}")
+            trial.adopt(self._spec_with(self._next_point() if self._count else {}))
+            self._count += 1
+        self._running[trial_id] = trial
+        return {"name": trial.location.name}
+
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        trial = self._running.pop(trial_id)
+        if (outcome := trial.outcome()) is None:
+            lost = Outcome(status="FAILED", time=time.time(), error="Its worker kept failing; see Ray's log.")
+            outcome = lost if error else Outcome(status="KILLED", time=time.time(), pruned=True)
+            trial.set_outcome(outcome)
+        settings = self._learn_from(trial)
+        shown = " ".join(
+            f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={value}" for key, value in settings.items()
+        )
+        ending = "stopped early" if outcome.pruned else outcome.status.lower()
+        logger.info("trial %s  val MAP %.4f  %-13s  %s", trial.location.name, best_so_far(trial) or 0, ending, shown)
+
+    def close(self) -> None:
+        """Mark the trials that were cut off with the campaign."""
+        for trial in self._running.values():
+            with suppress(OSError):
+                if trial.outcome() is None:
+                    trial.set_outcome(Outcome(status="KILLED", time=time.time()))
+
+    def _next_point(self) -> dict[str, Any]:
+        self._study.enqueue_trial(self._grid[(self._count - 1) % len(self._grid)])
+        asked = self._study.ask(self._space)
+        self._study.tell(asked, state=optuna.trial.TrialState.FAIL)  # TPE ignores it; the result comes by _learn_from.
+        return dict(asked.params)
+
+    def _learn_from(self, trial: RunFolder) -> dict[str, Any]:
+        settings, outcome = trial.run_spec().settings, trial.outcome()
+        point = {key: settings[key] for key in self._space}
+        value = 0.0 if outcome and outcome.status == "FAILED" else best_so_far(trial) or 0.0
+        with suppress(ValueError):  # The starting settings may lie outside the space.
+            self._study.add_trial(optuna.trial.create_trial(params=point, distributions=self._space, value=value))
+        return point
+
+
+class Pruner(ASHAScheduler):
+    """ASHA over the share of its epochs that a trial has run. It never stops the first trial, or one at its end."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        super().__init__(
+            PROGRESS, METRIC, "max", max_t=100, grace_period=10, reduction_factor=3, stop_last_trials=False
+        )
+        for trial in filter(has_ended, folder.children()):
+            stand_in = SimpleNamespace(trial_id=trial.location.name)
+            self.on_trial_add(None, stand_in)
+            for result in _results(trial):
+                super().on_trial_result(None, stand_in, result)
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        decision = super().on_trial_result(tune_controller, trial, result)
+        is_spared = trial.config["name"] == FIRST_TRIAL or result.get(PROGRESS, 100) >= 100
+        return str(TrialScheduler.CONTINUE if is_spared else decision)
+
+
+def _results(trial: RunFolder) -> Iterator[dict[str, float]]:
+    spec, epochs = trial.run_spec(), trial.journal()
+    for epoch, best in zip(epochs, accumulate((epoch.val_map for epoch in epochs), max), strict=True):
+        yield {METRIC: best, PROGRESS: progress_of(epoch, spec)}
+
+
+def _distribution(dimension: Dimension) -> BaseDistribution:
+    if dimension.kind in ("grid", "choice"):
+        return CategoricalDistribution(dimension.values)
+    low, high = dimension.values
+    return (IntDistribution if isinstance(low, int) else FloatDistribution)(low, high, log=dimension.kind == "log")

@@ -1,0 +1,80 @@
+"""One Tune trial: an ordinary run, in a folder of its own, that never opens the test split."""
+
+import queue
+import time
+from collections.abc import Callable
+from threading import Thread
+
+import torch
+from ray import tune
+
+from csan_dist.tracking.folder import RunFolder
+from csan_dist.tracking.records import Epoch, Outcome, RunSpec
+from csan_dist.training.data import WorkerData
+from csan_dist.training.descent import Diverged
+from csan_dist.training.group import Group
+from csan_dist.training.loop import fit, load_data
+from csan_dist.training.placement import Placement
+from csan_dist.training.run import finish
+from data_loaders.dataset import Dataset
+
+METRIC = "val_map"
+"""The best so far."""
+PROGRESS = "percent"
+
+_loaded: dict[tuple[str, ...], WorkerData] = {}
+
+
+def progress_of(epoch: Epoch, spec: RunSpec) -> float:
+    return 100 * epoch.epoch / spec.settings["epochs"]
+
+
+def run_trial(config: dict[str, str], campaign: RunFolder, dataset: Dataset, placement: Placement) -> None:
+    folder, best = campaign.child(config["name"]), 0.0
+    spec = folder.run_spec()
+
+    def report(epoch: Epoch) -> None:
+        nonlocal best
+        best = max(best, epoch.val_map)
+        tune.report({METRIC: best, PROGRESS: progress_of(epoch, spec)})  # Raises SystemExit once Tune stops the trial.
+
+    try:
+        if placement.most == 1:
+            torch.set_num_threads(1)
+            fit(spec, folder, lambda: _reused_data(spec, dataset), report)
+        else:
+            _fit_on_workers(spec, folder, dataset, placement, report)
+        finish(folder, dataset, score_test=False)
+    except Diverged as error:
+        folder.set_outcome(Outcome(status="FAILED", time=time.time(), error=str(error)))
+
+
+def _reused_data(spec: RunSpec, dataset: Dataset) -> WorkerData:
+    """Tune keeps an actor for trial after trial, and the actor keeps the data."""
+    key = (spec.fingerprint, spec.method, spec.settings["scaling"])
+    if key not in _loaded:
+        _loaded.clear()
+        _loaded[key] = load_data(spec, dataset, Group.alone())
+    return _loaded[key]
+
+
+def _fit_on_workers(
+    spec: RunSpec, folder: RunFolder, dataset: Dataset, placement: Placement, report: Callable[[Epoch], None]
+) -> None:
+    """Tune can stop only the thread that reports, so another waits for Ray Train. Its workers end with the actor."""
+    from csan_dist.training.on_ray import fit_on_ray
+
+    events: queue.SimpleQueue[Epoch | BaseException | None] = queue.SimpleQueue()
+
+    def wait_for_workers() -> None:
+        try:
+            fit_on_ray(spec, folder, dataset, placement, events.put)
+            events.put(None)
+        except BaseException as error:
+            events.put(error)
+
+    Thread(target=wait_for_workers, daemon=True).start()
+    for event in iter(events.get, None):
+        if isinstance(event, BaseException):
+            raise event
+        report(event)

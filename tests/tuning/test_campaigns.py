@@ -1,0 +1,140 @@
+"""Campaigns and comparisons on a real Ray, recorded in a real MLflow database."""
+
+import contextlib
+import dataclasses
+import subprocess
+
+import numpy as np
+import psutil
+import pytest
+import ray
+
+import csan_dist
+from csan_dist.ray_session import ray_session
+from csan_dist.tracking.folder import RunFolder
+from csan_dist.tracking.store import Store
+from data_loaders.labels import Labels
+from data_loaders.storage import Location
+from tests.support import CSAN, SMALL, as_flags, make_dataset, make_pairs, wait_for
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with ray_session(dashboard=True):
+        yield
+
+
+def campaign_file(folder, text):
+    (folder / "campaign.yaml").write_text(text)
+    return folder / "campaign.yaml"
+
+
+def children_in_mlflow(storage, run_id):
+    client = Store.of(Location.of(storage)).client()
+    parent = client.get_run(run_id)
+    runs = client.search_runs([parent.info.experiment_id], f"tags.mlflow.parentRunId = '{run_id}'")
+    return client, parent, sorted(runs, key=lambda run: run.info.run_name)
+
+
+def test_a_killed_campaign_resumes_with_no_trial_lost_or_repeated(dataset, storage, request):
+    settings = SMALL | {"epochs": 12}
+    command = [*CSAN, "tune", dataset.location.path, "--storage", storage, "--name", "c", "--trials", "9"]
+    with subprocess.Popen([*command, *as_flags(settings)]) as process:
+        try:
+            wait_for((storage / "c/trials/0003/outcome.json").exists, seconds=300)
+        finally:
+            family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+            for member in family:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    member.kill()
+    ended = {file: file.read_bytes() for file in storage.glob("c/trials/*/outcome.json")}
+    assert 1 <= len(ended) < 9
+
+    request.getfixturevalue("cluster")
+    result = csan_dist.tune(dataset.location.path, storage=storage, name="c", trials=9, settings=settings)
+    assert {file: file.read_bytes() for file in ended} == ended
+    trials = RunFolder(Location.of(storage / "c")).children()
+    assert len({trial.run_spec().settings["lr"] for trial in trials}) == result.trials == 9
+    _, _, children = children_in_mlflow(storage, result.run_id)
+    assert [child.info.status for child in children] == [trial.outcome().status for trial in trials]
+    assert {child.info.status for child in children} == {"FINISHED", "KILLED"}
+    assert len(trials[0].journal()) == 12
+    assert result.val.map >= result.starting_val_map
+
+
+def test_a_diverged_trial_ends_alone_and_only_the_winner_sees_test(cluster, storage, tmp_path):
+    pairs = make_pairs()
+    hostile = Labels(("<script>alert(1)</script>", r"$\frac{$", "_c", "d"), pairs.labels.codes)
+    data = make_dataset(tmp_path / "data", pairs=dataclasses.replace(pairs, labels=hostile)).location.path
+    file = campaign_file(
+        tmp_path, "prune: false\nsearch:\n  lr: {grid: [1e30, 0.02]}\n  alpha: {grid: [1]}\n  beta: {grid: [0]}"
+    )
+    result = csan_dist.tune(data, campaign=file, storage=storage, settings=SMALL | {"kernel": "off"}, name="c")
+
+    client, parent, children = children_in_mlflow(storage, result.run_id)
+    assert [child.info.status for child in children] == ["FINISHED", "FAILED", "FINISHED"]
+    assert "not finite" in children[1].data.tags["csan.error"]
+    assert not [name for child in children for name in child.data.metrics if name.startswith("test")]
+    assert parent.data.metrics["test_map"] == result.test.map
+    assert result.val.map == max(child.data.metrics.get("best_val_map", 0) for child in children)
+    assert result.best["lr"] == 0.02
+    assert [version.run_id for version in client.search_model_versions()] == [result.run_id]
+    again = csan_dist.train(data, config=result.config, storage=storage)
+    assert again.val.map == pytest.approx(result.val.map, abs=1e-3)
+
+    csan_dist.report("c", storage=storage, out=tmp_path / "copy.html")
+    page = (tmp_path / "copy.html").read_text()
+    assert page.count('src="data:image/png') == page.count("src=") == 5
+    assert "&lt;script&gt;" in page
+    assert "<script" not in page
+    assert {file.path for file in client.list_artifacts(result.run_id)} >= {"report.html", "best.yaml"}
+
+
+def test_a_stopped_two_worker_trial_frees_its_workers_for_the_next(cluster, dataset, storage, tmp_path):
+    file = campaign_file(tmp_path, "workers: 2\nsearch:\n  lr: {grid: [1e-9, 0.02]}")
+    settings = SMALL | {"kernel": "off", "epochs": 150, "patience": 150, "lr": 0.01}
+    csan_dist.tune(dataset.location.path, campaign=file, storage=storage, settings=settings, name="c")
+    _, stopped, following = RunFolder(Location.of(storage / "c")).children()
+    assert stopped.outcome().pruned
+    assert {epoch.workers for trial in (stopped, following) for epoch in trial.journal()} == {2}
+    wait_for(lambda: ray.available_resources().get("CPU") == ray.cluster_resources()["CPU"], seconds=60)
+
+
+def test_a_comparison_reports_its_runs_and_resumes(cluster, dataset, storage, tmp_path):
+    splits = make_pairs().splits
+    rows = [f"id{row};{splits[row]};{np.random.default_rng(row).choice(splits)}" for row in range(len(splits))]
+    (tmp_path / "folds.csv").write_text("\n".join(["ID;a;b", *rows]))
+    options = {"methods": ["sm", "cca:paper"], "seeds": 2, "folds": tmp_path / "folds.csv", "settings": {"epochs": 3}}
+    first = csan_dist.compare([dataset.location.path], storage=storage, name="c", **options)
+
+    runs = RunFolder(Location.of(storage / "c")).children()
+    best, other = sorted(first.rows, key=lambda row: -row.mean["map"])
+    maps = [run.outcome().test.map for run in runs if run.run_spec().method == "sm"]
+    assert (first.rows[0].mean["map"], first.rows[0].deviation["map"]) == pytest.approx(
+        (np.mean(maps), np.std(maps, ddof=1))
+    )
+    assert len(set(maps)) == 4
+    assert best.gap is None
+    assert other.gap[1] < other.gap[0] == pytest.approx(other.mean["map"] - best.mean["map"])
+
+    written = [run.outcome().time for run in runs]
+    for unfinished in (storage / "c", runs[0].location.path):
+        RunFolder(Location.of(unfinished)).set_outcome(None)
+    assert csan_dist.compare([dataset.location.path], storage=storage, name="c", **options) == first
+    assert [run.outcome().time == time for run, time in zip(runs, written, strict=True)] == [False] + [True] * 7
+    assert len(children_in_mlflow(storage, first.run_id)[2]) == 8
+    assert "cca:paper" in Location.of(csan_dist.report(storage / "c").report).read().decode()
+
+
+def test_the_ablation_drops_one_term_at_a_time(cluster, dataset, storage):
+    result = csan_dist.compare([dataset.location.path], ablate=True, seeds=1, settings=SMALL, storage=storage, name="c")
+    settings = [run.run_spec().settings for run in RunFolder(Location.of(storage / "c")).children()]
+    dropped = [[key for key, value in variant.items() if value == 0] for variant in settings]
+    assert dropped == [[], ["adversarial"], ["alpha"], ["beta"], ["cross_r"], ["cross_s"]]
+    assert result.rows[2].method == "csan without L_s"
+
+
+def test_more_workers_than_the_cluster_has_are_refused_with_both_numbers(cluster, dataset, storage):
+    devices = int(ray.cluster_resources().get("GPU") or ray.cluster_resources()["CPU"])
+    with pytest.raises(csan_dist.UserError, match=f"{devices + 1} workers .* at most {devices}"):
+        csan_dist.train(dataset.location.path, workers=devices + 1, storage=storage)

@@ -1,0 +1,1 @@
+../csan_dist/tuning/default.yaml
