@@ -7,11 +7,19 @@ if TYPE_CHECKING:
     from csan_dist.datasets import inspect_dataset as inspect_dataset
     from csan_dist.extracting import extract as extract
     from csan_dist.importing import import_dataset as import_dataset
+    from csan_dist.reports.contact_sheet import contact_sheet as contact_sheet
+    from csan_dist.reports.report import report as report
     from csan_dist.retrieval.metrics import mean_average_precision as mean_average_precision
     from csan_dist.saved_models import evaluate as evaluate
     from csan_dist.saved_models import load_model as load_model
+    from csan_dist.searching.building import build_index as build_index
+    from csan_dist.searching.index import Index as Index
+    from csan_dist.searching.index import search as search
     from csan_dist.tracking.mirror import sync as sync
+    from csan_dist.tracking.promotion import promote as promote
     from csan_dist.training.run import train as train
+    from csan_dist.tuning.comparison import compare as compare
+    from csan_dist.tuning.tuner import tune as tune
     from data_loaders.errors import UserError as UserError
 
 # Imported on first use: torch, Ray and MLflow take seconds, and most commands need only some of them.
@@ -24,6 +32,14 @@ _HOMES = {
     "load_model": "csan_dist.saved_models",
     "mean_average_precision": "csan_dist.retrieval.metrics",
     "sync": "csan_dist.tracking.mirror",
+    "tune": "csan_dist.tuning.tuner",
+    "compare": "csan_dist.tuning.comparison",
+    "report": "csan_dist.reports.report",
+    "promote": "csan_dist.tracking.promotion",
+    "build_index": "csan_dist.searching.building",
+    "search": "csan_dist.searching.index",
+    "Index": "csan_dist.searching.index",
+    "contact_sheet": "csan_dist.reports.contact_sheet",
     "train": "csan_dist.training.run",
 }
 __all__ = list(_HOMES)

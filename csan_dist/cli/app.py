@@ -5,7 +5,20 @@ import sys
 
 import typer
 
-from csan_dist.cli import evaluate, extract, import_, inspect, sync, train
+from csan_dist.cli import (
+    compare,
+    evaluate,
+    extract,
+    import_,
+    index,
+    inspect,
+    promote,
+    report,
+    search,
+    sync,
+    train,
+    tune,
+)
 from data_loaders.errors import UserError
 
 app = typer.Typer(
@@ -20,6 +33,12 @@ app.command("extract")(extract.command)
 app.command("inspect")(inspect.command)
 app.command("train")(train.command)
 app.command("evaluate")(evaluate.command)
+app.command("tune")(tune.command)
+app.command("compare")(compare.command)
+app.command("report")(report.command)
+app.command("promote")(promote.command)
+app.command("index")(index.command)
+app.command("search")(search.command)
 app.command("sync")(sync.command)
 
 

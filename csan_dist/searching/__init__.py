@@ -1,0 +1,1 @@
+"""From a model and a gallery to ranked results."""

@@ -1,0 +1,126 @@
+"""Promotion, and the logged model through pyfunc and MLflow's own server."""
+
+import contextlib
+import importlib.metadata
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import requests
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+import csan_dist
+from csan_dist import UserError
+from csan_dist.tracking.store import Store
+from data_loaders.storage import Location
+from tests.support import SMALL, make_dataset, make_pairs, wait_for
+
+PAIRS = make_pairs()
+
+
+def train(dataset, storage, **options):
+    return csan_dist.train(dataset.location.path, storage=storage, register="m", **{"settings": SMALL} | options)
+
+
+def test_promotion_needs_a_working_model_that_is_no_worse_on_the_same_data(dataset, storage, tmp_path):
+    poor = train(dataset, storage, settings=SMALL | {"kernel": "off", "lr": 1e-9})
+    good, elsewhere = train(dataset, storage), train(make_dataset(tmp_path / "other", seed=1), storage)
+    client = Store.of(Location.of(storage)).client()
+
+    def champion():
+        return int(client.get_model_version_by_alias("m", "champion").version)
+
+    csan_dist.promote(poor.model_uri, storage=storage)
+    assert csan_dist.promote(good.model).previous_version == 1
+    with pytest.raises(UserError, match=f"{poor.val.map:.4f}, below the {good.val.map:.4f}"):
+        csan_dist.promote(poor.model_uri, storage=storage)
+    with pytest.raises(UserError, match="do not compare"):
+        csan_dist.promote(elsewhere.model_uri, storage=storage)
+    assert champion() == 2
+    csan_dist.promote(elsewhere.model_uri, storage=storage, force=True)
+    Path(client.get_model_version("m", "2").source, "data/model/weights.safetensors").write_bytes(b"")
+    with pytest.raises(UserError, match="cannot predict"):
+        csan_dist.promote(good.model_uri, storage=storage, force=True)
+    assert champion() == 3
+
+
+@contextlib.contextmanager
+def served(uri, storage):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"MLFLOW_TRACKING_URI": Store.of(Location.of(storage)).uri, "PATH": path}
+    command = ["mlflow", "models", "serve", "-m", uri, "--env-manager", "local", "--port", str(port)]
+
+    def is_up():
+        assert server.poll() is None
+        with contextlib.suppress(requests.ConnectionError):
+            return requests.get(f"http://127.0.0.1:{port}/ping").ok
+
+    with subprocess.Popen(command, env=environment, cwd=storage, start_new_session=True) as server:
+        try:
+            wait_for(is_up, seconds=200)
+            yield lambda **body: requests.post(
+                f"http://127.0.0.1:{port}/invocations", json.dumps(body), headers={"Content-Type": "application/json"}
+            )
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)
+
+
+def test_served_vectors_are_the_models_own_and_bad_input_gets_400(dataset, storage):
+    result = train(dataset, storage, method="cmsal")
+    csan_dist.promote(result.model)
+    model = csan_dist.load_model(result.model)
+    with served("models:/m@champion", storage) as post:
+        for inputs, cause in (([[1] * 5], "images take 12"), ([[float("nan")] * 7], "NaN"), ([], "")):
+            reply = post(inputs=inputs)
+            assert reply.status_code == 400
+            assert cause in reply.json()["message"]
+        for modality in ("image", "text"):
+            for role in ("query", "gallery"):
+                features = getattr(PAIRS, modality)[:3]
+                reply = post(inputs=features.tolist(), params={"role": role})
+                np.testing.assert_allclose(
+                    reply.json()["predictions"], model.embed(features, modality, role), atol=1e-5
+                )
+
+
+LOAD_AND_PREDICT = """
+import json, sys
+import mlflow.pyfunc, numpy
+sys.meta_path[:] = [finder for finder in sys.meta_path if "csan" not in getattr(finder, "__module__", "")]
+before = set(sys.modules)
+model = mlflow.pyfunc.load_model(sys.argv[1])
+vectors = model.predict(numpy.array(json.loads(sys.argv[2]), "float32"), {"modality": "image"})
+assert model.predict(model.input_example).shape[1] == vectors.shape[1]
+added = {name.partition(".")[0] for name in set(sys.modules) - before}
+print(json.dumps([vectors.tolist(), sys.modules["csan_dist"].__file__, sorted(added)]))
+"""
+
+
+def test_the_logged_model_runs_on_its_own_code_and_its_listed_requirements(dataset, storage):
+    result = train(dataset, storage)
+    package = Store.of(Location.of(storage)).client().get_model_version("m", "1").source
+    command = [sys.executable, "-c", LOAD_AND_PREDICT, package, json.dumps(PAIRS.image[:3].tolist())]
+    vectors, code, modules = json.loads(subprocess.check_output(command, cwd=storage))
+    np.testing.assert_allclose(vectors, csan_dist.load_model(result.model).embed(PAIRS.image[:3], "image"), atol=1e-5)
+    assert code.startswith(package)
+
+    available, wanted = set(), [Requirement(line) for line in Path(package, "requirements.txt").read_text().split()]
+    while wanted:
+        if (name := canonicalize_name(wanted.pop().name)) not in available:
+            available.add(name)
+            needs = map(Requirement, importlib.metadata.requires(name) or [])
+            wanted += [need for need in needs if not need.marker or need.marker.evaluate({"extra": ""})]
+    owners = importlib.metadata.packages_distributions()
+    used = {canonicalize_name(owners[module][0]) for module in modules if module in owners}
+    assert used - available <= {"csan-dist", "tqdm"}  # torch tries for tqdm, and does without.
+    assert "csan-dist" not in available
