@@ -53,6 +53,8 @@ class Densified:
 class Streamed:
     """A matrix that its file yields only from the top. Reading on is cheap; going back starts again."""
 
+    _held: np.ndarray
+
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype, batches: Callable[[], Iterator[np.ndarray]]) -> None:
         self.shape = shape
         self.dtype = dtype
@@ -74,7 +76,7 @@ class Streamed:
     def _rewind(self) -> None:
         self._rest = self._batches()
         self._first_held = 0
-        self._held: np.ndarray = np.empty((0, *self.shape[1:]), self.dtype)
+        self._held = np.empty((0, *self.shape[1:]), self.dtype)
 
 
 def batch_rows(shape: Sequence[int]) -> int:
