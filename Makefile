@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-cluster lint
 
 install: .venv/installed
 
@@ -15,6 +15,15 @@ demo: install
 
 test: install
 	$(BIN)/pytest
+
+# Needs root on Linux, and micromamba to install PostgreSQL and seaweedfs.
+test-cluster: install .venv/servers/installed
+	PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.venv/servers/bin" cluster/two-nodes.sh pytest -m cluster tests/cluster
+
+.venv/servers/installed: mlflow/requirements.txt | install
+	$(BIN)/pip install --quiet --constraint constraints.txt --requirement mlflow/requirements.txt
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/servers --channel conda-forge postgresql seaweedfs
+	touch $@
 
 lint: install
 	$(BIN)/ruff check .

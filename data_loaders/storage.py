@@ -70,8 +70,10 @@ class Location:
             return cls(fs.LocalFileSystem(), str(Path(text).expanduser().resolve()))
         if scheme not in ("s3", "gs", "file"):
             raise UserError(f"{redact(text)} is neither a folder nor an s3:// or gs:// URI.")
+        # Without it, Arrow sends even the smallest file as a multipart upload, in three requests.
+        single_put = f"{'&' if '?' in text else '?'}allow_delayed_open=true" if scheme == "s3" else ""
         try:
-            filesystem, path = fs.FileSystem.from_uri(text)
+            filesystem, path = fs.FileSystem.from_uri(text + single_put)
         except (pa.ArrowException, OSError) as error:
             raise UserError(redact(f"Cannot open {text}: {error}")) from None
         return cls(filesystem, path.rstrip("/"), "" if scheme == "file" else scheme)

@@ -30,7 +30,7 @@ class Promotion(BaseModel, frozen=True):
 def promote(
     model: Address, *, alias: str = "champion", force: bool = False, storage: Address | None = None
 ) -> Promotion:
-    """`model` is a registry URI, or the folder of a run or of its model. `force` skips the comparison, not the check."""
+    """`model` is a registry URI, or a run's or its model's folder. `force` skips the comparison, not the check."""
     uri, root = os.fspath(model), storage_at(storage)
     if not uri.startswith(MODEL_SCHEMES):
         uri, root = _registered(Location.of(uri))

@@ -22,6 +22,7 @@ _SQLITE = "sqlite:///"
 _QUIET_AND_QUICK = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",  # It prints the tracking URI with its password.
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     # Left on, these copy files from the working directory, and the names of secrets, into each model.
     "MLFLOW_UV_AUTO_DETECT": "false",

@@ -37,7 +37,7 @@ class Group:
         return torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)])
 
     def gather_batch(self, rows: Mapping[str, Tensor], counts: Sequence[int]) -> dict[str, Tensor]:
-        """The whole batch's tensors as float32, in one exchange, with gradients that DDP's mean turns into the true ones."""
+        """The whole batch's tensors as float32, in one exchange. DDP's mean of their gradients is the true one."""
         if self.size == 1:
             return {name: tensor.float() for name, tensor in rows.items()}
         widths = [tensor.shape[1:].numel() for tensor in rows.values()]

@@ -14,6 +14,7 @@ import ray.train
 import torch
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.train.torch.config import _set_torch_distributed_env_vars, _setup_torch_process_group, _TorchBackend
+from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.execution.failure_handling import DefaultFailurePolicy
 
@@ -94,10 +95,9 @@ class _Trainer(TorchTrainer):
 
     def _initialize_and_run_controller(self, **arguments: Any) -> Any:
         arguments["failure_policy"] = _RestartFaultsOnly(self.run_config.failure_config)
-        if not self.has_dashboard:
-            # It frees what a killed controller held. Without the dashboard it can only complain.
-            kept = [call for call in arguments["callbacks"] if not isinstance(call, PlacementGroupCleanerCallback)]
-            arguments["callbacks"] = kept
+        # Each of these starts a process. We use no Ray Data, and without the dashboard the cleaner can only complain.
+        unused = (DatasetsCallback,) if self.has_dashboard else (DatasetsCallback, PlacementGroupCleanerCallback)
+        arguments["callbacks"] = [call for call in arguments["callbacks"] if not isinstance(call, unused)]
         return super()._initialize_and_run_controller(**arguments)
 
 
