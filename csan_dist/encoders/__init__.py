@@ -40,4 +40,4 @@ def extract_extra() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise UserError(f"Encoding needs {error.name}: pip install 'csan-dist[extract]'.") from None
+        raise UserError(f"Encoding needs {error.name}, which the project's `extract` extra installs.") from None

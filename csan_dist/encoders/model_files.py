@@ -1,6 +1,8 @@
 """Finds a Hugging Face model's files, at a revision that says exactly which they are."""
 
 import hashlib
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
@@ -29,13 +31,13 @@ def locate_model(name: str, revision: str | None) -> tuple[Path, str, str]:
     if folder.is_absolute() or name.startswith("."):
         raise UserError(f"There is no encoder folder at {folder}.")
     name, _, asked = name.partition("@")
+    download = partial(snapshot_download, name, allow_patterns=list(MODEL_FILES), ignore_patterns=list(OTHER_RUNTIMES))
+    if revision:
+        # A recorded commit never changes, so a query need not tell the Hub that it is being made.
+        with suppress(OSError, ValueError):
+            return Path(download(revision=revision, local_files_only=True)), name, revision
     try:
-        snapshot = snapshot_download(
-            name,
-            revision=revision or asked or None,
-            allow_patterns=list(MODEL_FILES),
-            ignore_patterns=list(OTHER_RUNTIMES),
-        )
+        snapshot = download(revision=revision or asked or None)
     except (OSError, ValueError) as error:
         raise UserError(
             f"The encoder {name!r} is not a folder, and could not be fetched from huggingface.co.\n{first_line(error)}"

@@ -108,13 +108,13 @@ def test_a_hub_model_is_pinned_to_its_commit(tiny_models, tmp_path, monkeypatch)
     snapshot = shutil.copytree(tiny_models / "bert", tmp_path / commit)
     asked = []
 
-    def download(name, revision, **patterns):
-        asked.append((name, revision))
+    def download(name, revision, local_files_only=False, **patterns):
+        asked.append((name, revision, local_files_only))
         return str(snapshot)
 
     monkeypatch.setattr("csan_dist.encoders.model_files.snapshot_download", download)
     load_encoder(encoder("owner/model@v1", "text").record)
-    assert asked == [("owner/model", "v1"), ("owner/model", commit)]
+    assert asked == [("owner/model", "v1", False), ("owner/model", commit, True)]
 
 
 def test_bag_of_words():
