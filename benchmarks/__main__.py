@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import csan_dist
-from benchmarks import commands, epochs, evaluation, quality, step
+from benchmarks import closed_forms, commands, epochs, evaluation, quality, search, step, tuning, unseen
 
 
 def imported(data: Path, scratch: Path) -> dict[str, list[Path]]:
@@ -24,7 +24,10 @@ def imported(data: Path, scratch: Path) -> dict[str, list[Path]]:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--data", type=Path, help="holds wikipedia/, pascal/ and corel5k/, each with a features.npz")
-    parser.add_argument("--only", help="some of: step, evaluation, epochs, and with --data quality, commands")
+    parser.add_argument(
+        "--only",
+        help="table names with commas, such as step,quality",
+    )
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
@@ -36,10 +39,15 @@ def main() -> None:
         if arguments.data:
             sets = imported(arguments.data, scratch)
             tables["quality"] = lambda: quality.main(sets)
+            tables["unseen"] = lambda: unseen.main(arguments.data, scratch)
             tables["commands"] = lambda: commands.main(sets["Wikipedia"][0], scratch)
+            tables["search"] = lambda: search.main(sets["Corel5k"][0], sets["Pascal"][0], scratch)
+            tables["tuning"] = lambda: tuning.main(sets["Wikipedia"][0], sets["Corel5k"][0], scratch)
+            tables["closed-forms"] = lambda: closed_forms.main(scratch, sets["Corel5k"][0])
+            tables["few-labels"] = lambda: closed_forms.few_labels(sets["Pascal"], scratch)
         chosen = arguments.only.split(",") if arguments.only else list(tables)
         if missing := set(chosen) - set(tables):
-            parser.error(f"unknown, or in need of --data: {', '.join(missing)}")
+            parser.error(f"no table {min(missing)}; with these arguments there are: {', '.join(tables)}")
         for name in chosen:
             tables[name]()
 

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from data_loaders.dataset import Dataset
-from data_loaders.storage import Address
+from data_loaders.storage import Address, Location
 
 
 class DatasetSummary(BaseModel, frozen=True):
@@ -23,7 +23,7 @@ class DatasetSummary(BaseModel, frozen=True):
     notes: list[str]
 
 
-def inspect_dataset(dataset: Address, *, verify: bool = False) -> DatasetSummary:
+def inspect_dataset(dataset: Address | Location, *, verify: bool = False) -> DatasetSummary:
     """Describe a dataset. With `verify`, also read every value back and compare it with the manifest's checksums."""
     opened = Dataset.open(dataset)
     if verify:

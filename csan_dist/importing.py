@@ -25,8 +25,8 @@ Addresses = Address | Sequence[Address]
 
 
 def import_dataset(
-    sources: Addresses,
-    out: Address,
+    sources: Addresses | Location,
+    out: Address | Location,
     *,
     splits: Address | None = None,
     seed: int = 0,
@@ -61,14 +61,14 @@ def import_dataset(
     named = {role: _listed(value) for role, value in arguments.items() if value}
     if splits and not split:
         named["split"] = ["none"]  # The file's own splits are replaced, so a fault in them does not matter.
-    sources = _listed(sources)
-    if any((Location.of(source) / MANIFEST).is_file() for source in sources):
-        if len(sources) > 1 or pair_within_class or any(arguments.values()):
+    listed: Sequence[Address | Location] = [sources] if isinstance(sources, Location) else _listed(sources)
+    if any((Location.of(source) / MANIFEST).is_file() for source in listed):
+        if len(listed) > 1 or pair_within_class or any(arguments.values()):
             raise UserError("A dataset can only be split anew: give it as the one source, and name no arrays.")
-        pairs = stored_pairs(Dataset.open(sources[0]))
+        pairs = stored_pairs(Dataset.open(listed[0]))
         given = pairs.splits if val_from_test else None
     else:
-        pairs = _read_files(sources, named, pair_within_class)
+        pairs = _read_files(list(map(str, listed)), named, pair_within_class)
         given = pairs.splits
 
     chosen, notes = complete_splits(

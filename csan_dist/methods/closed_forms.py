@@ -1,5 +1,7 @@
 """Two paths beside CSAN's generators, solved once on a sample: kernel ridge to the classes, and CCA within a class."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -22,10 +24,10 @@ class ClosedForms(nn.Module):
         )
 
     def fit(self, sample: Batch) -> None:
-        image, text = (self.paths[m].fit(sample.features[m], sample.labels) for m in MODALITIES)
+        paths = [cast(_Path, self.paths[modality]) for modality in MODALITIES]
+        image, text = (path.fit(sample.features[m], sample.labels) for m, path in zip(MODALITIES, paths, strict=True))
         left, correlations, right = torch.linalg.svd(image.T @ text / len(image), full_matrices=False)
-        for modality, directions in zip(MODALITIES, (left, right.T), strict=True):
-            path = self.paths[modality]
+        for path, directions in zip(paths, (left, right.T), strict=True):
             path.canonical.copy_((path.whitening[:, None] * directions * correlations)[:, : self.components])
 
     def forward(self, x: Tensor, modality: Modality) -> tuple[Tensor, Tensor]:

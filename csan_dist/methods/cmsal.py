@@ -1,4 +1,4 @@
-"""CMSAL: block self-attention generators in an adversarial game, ranked by Euclidean distance. Equations reconstructed."""
+"""CMSAL: block self-attention generators in an adversarial game, with Euclidean ranking. Equations reconstructed."""
 
 import math
 from collections.abc import Mapping

@@ -100,7 +100,15 @@ def common_space(images: np.ndarray, texts: np.ndarray, classes: Sequence[str]) 
     colours = palette(np.arange(len(names)) if len(names) <= 20 else np.linspace(0, 1, len(names)))
     figure, (panel,) = _panels(1, 1, height=6)
     for view, marker, label in zip(points, "o^", ("image", "text"), strict=True):
-        panel.scatter(view[:, 0], view[:, 1], s=14, c=colours[codes], marker=marker, linewidths=0, alpha=0.8)
+        panel.scatter(
+            view[:, 0],
+            view[:, 1],
+            s=min(45, 9000 / len(view)),
+            c=colours[codes],
+            marker=marker,
+            linewidths=0,
+            alpha=0.8,
+        )
         panel.scatter([], [], c="k", marker=marker, label=label)
     for name, colour in zip(names, colours, strict=True) if len(names) <= 20 else ():
         panel.scatter([], [], color=colour, marker="s", label=_literal(name))

@@ -99,7 +99,7 @@ def _of_features(source: Address, model: RetrievalModel, modality: Modality | No
         columns["id"] = [as_text(value) for value in named["id"].values().tolist()]
     if "label" in named:
         labels, _ = read_labels([named["label"]], [rows])
-        columns["label"] = labels.names() if labels.is_multi else [(names or [None])[0] for names in labels.names()]
+        columns["label"] = labels.names() if labels.is_multi else [next(iter(names), None) for names in labels.names()]
     sizes = {name: len(values) for name, values in columns.items()} | {m: a.shape[0] for m, a in arrays.items()}
     if set(sizes.values()) != {rows}:
         raise UserError(f"The arrays of {path} differ in their rows: {sizes}.")

@@ -85,7 +85,7 @@ def compare(
 
 def _variants(methods: Sequence[str], recipe: str, settings: dict[str, Any], ablate: bool) -> dict[str, dict[str, Any]]:
     """Each method takes those of the settings that it has."""
-    variants = {}
+    variants: dict[str, dict[str, Any]] = {}
     for title in (method.strip().lower() for method in methods):
         method, _, own_recipe = title.partition(":")
         own = {key: value for key, value in settings.items() if key in get_method(method).settings.model_fields}
@@ -132,7 +132,7 @@ def _fold(dataset: Dataset, column: str, content: list[str], cache: Location) ->
     key = hashlib.sha256(json.dumps([dataset.manifest.fingerprint, content]).encode()).hexdigest()[:12]
     location = cache / f"{dataset.location.name}-{key}"
     if not (location / MANIFEST).is_file():
-        import_dataset([dataset.location], location, splits=column)
+        import_dataset(dataset.location, location, splits=column)
     return Dataset.open(location)
 
 

@@ -1,4 +1,4 @@
-"""Decides which trial comes next and which stop early. The trials' folders are all its state, so it resumes from them."""
+"""Decides which trial comes next and which stop early. The trials' folders are all the state it has."""
 
 from __future__ import annotations
 

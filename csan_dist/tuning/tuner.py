@@ -72,8 +72,10 @@ def tune(
     plan = load_campaign(campaign, given, settings or {})
 
     def spec_with(point: Mapping[str, Any]) -> RunSpec:
-        chosen = {"method": plan.method, "recipe": plan.recipe, "settings": plan.settings | dict(point), "seed": seed}
-        return make_spec(opened, **chosen, experiment=experiment, register=register)
+        chosen: dict[str, Any] = plan.model_dump(include={"method", "recipe"}) | {
+            "settings": plan.settings | dict(point)
+        }
+        return make_spec(opened, **chosen, seed=seed, experiment=experiment, register=register)
 
     searching = plan.model_dump(include={"search", "trials", "prune"})
     wanted = spec_with({}).model_copy(update={"kind": "campaign", "campaign": searching})
@@ -99,8 +101,8 @@ def _search(
 
     placement = dataclasses.replace(placement, cpus_each=1)
     is_nested = plan.workers > 1
-    # A trial that only waits for its workers holds nothing, or trials could take all CPUs and wait for ever.
-    resources = {"CPU": 0} if is_nested else {"CPU": 1, "GPU": plan.gpu_share if placement.uses_gpu else 0}
+    # A trial that only waits for its workers holds no CPU, or trials could take them all and wait for ever.
+    resources = {"memory": 2**20} if is_nested else {"CPU": 1, "GPU": plan.gpu_share if placement.uses_gpu else 0}
     trial = ray_tune.with_parameters(run_trial, campaign=folder, dataset=dataset, placement=placement)
     search, bookkeeping = CampaignSearch(plan, folder, spec_with), folder.location / "ray"
     tuner = ray_tune.Tuner(
