@@ -43,6 +43,7 @@ def main() -> None:
             tables["commands"] = lambda: commands.main(sets["Wikipedia"][0], scratch)
             tables["search"] = lambda: search.main(sets["Corel5k"][0], sets["Pascal"][0], scratch)
             tables["tuning"] = lambda: tuning.main(sets["Wikipedia"][0], sets["Corel5k"][0], scratch)
+            tables["campaigns"] = lambda: tuning.from_the_default(sets, scratch)
             tables["closed-forms"] = lambda: closed_forms.main(scratch, sets["Corel5k"][0])
             tables["few-labels"] = lambda: closed_forms.few_labels(sets["Pascal"], scratch)
         chosen = arguments.only.split(",") if arguments.only else list(tables)

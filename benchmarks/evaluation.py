@@ -6,7 +6,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from benchmarks import harness
-from csan_dist.retrieval.metrics import mean_average_precision
+from csan_dist.retrieval.metrics import mean_average_precision, score_split
+from data_loaders.labels import Labels
 
 
 def _vectors(rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -27,14 +28,23 @@ def _looped_map(queries: np.ndarray, gallery: np.ndarray, labels: np.ndarray) ->
     return float(np.mean(precisions))
 
 
-def time_both() -> tuple[float, float]:
+def time_both() -> tuple[float, float, float]:
+    """The peer; `csan evaluate`'s scoring, with all its measures; and two calls of `mean_average_precision`."""
     image, text, labels = _vectors(4000)
-    directions = ((image, text), (text, image))
+    directions, views = ((image, text), (text, image)), {"image": image, "text": text}
+    classes = Labels.from_names([[str(label)] for label in labels])
     began = time.perf_counter()
-    theirs = [_looped_map(*vectors, labels) for vectors in directions]
+    theirs = np.mean([_looped_map(*vectors, labels) for vectors in directions])
     peer = time.perf_counter() - began
-    assert np.allclose(theirs, [mean_average_precision(*vectors, labels, labels) for vectors in directions], atol=1e-5)
-    return peer, harness.median_seconds(lambda: [mean_average_precision(*v, labels, labels) for v in directions], 3, 0)
+
+    def split() -> float:
+        return score_split(lambda m, _: views[m], classes, has_roles=False, unlabelled=0, fingerprint="").map
+
+    def calls() -> float:
+        return sum(mean_average_precision(*vectors, labels, labels) for vectors in directions) / 2
+
+    assert np.allclose([split(), calls()], theirs, atol=1e-5)
+    return peer, harness.median_seconds(split, 3, 0), harness.median_seconds(calls, 3, 0)
 
 
 def large_split() -> tuple[float, float]:
@@ -45,16 +55,15 @@ def large_split() -> tuple[float, float]:
 
 
 def main() -> None:
-    peer, ours = harness.in_fresh_process(time_both)
+    peer, *ours = harness.in_fresh_process(time_both)
+    rows = []
+    for how, seconds in zip(("as a split is scored", "by two `mean_average_precision` calls"), ours, strict=True):
+        shown = f"{peer / seconds:.1f}x ({seconds:.2f} s against {peer:.1f} s)"
+        rows.append(harness.target_row(f"4,000 x 4,000, both directions, {how}", peer / seconds, shown, at_least=20))
     extra, seconds = harness.in_fresh_process(large_split)
-    speed = f"{peer / ours:.1f}x ({ours:.2f} s against {peer:.1f} s)"
-    rows = [
-        harness.target_row("4,000 x 4,000 x 1,024, both directions, against `cdist`", peer / ours, speed, at_least=20),
-        harness.target_row(
-            "50,000 x 50,000 x 1,024, GB beyond the vectors", extra, f"{extra:.2f} ({seconds:.0f} s)", under=1
-        ),
-    ]
-    harness.print_table("MAP", harness.TARGET_HEADER, rows)
+    shown = f"{extra:.2f} ({seconds:.0f} s)"
+    rows.append(harness.target_row("50,000 x 50,000, GB beyond the vectors", extra, shown, under=1))
+    harness.print_table("MAP at 1,024 dimensions, against `cdist`", harness.TARGET_HEADER, rows)
 
 
 if __name__ == "__main__":

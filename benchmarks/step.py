@@ -35,6 +35,9 @@ def _model_and_batch(rows: int, device: torch.device) -> tuple[csan.Csan, Batch]
 
 def plain_step(model: csan.Csan, batch: Batch) -> Callable[[], None]:
     """The same layers and losses, as a research script would train them: two passes and two default Adams."""
+    for layer in model.modules():
+        if isinstance(layer, nn.Linear):
+            layer.__class__ = nn.Linear
     generators, x, labels = model.embedder, batch.features, batch.labels
     judge = nn.Sequential(model.discriminator.hidden, nn.ReLU(), model.discriminator.output)
     others = [parameter for name, parameter in model.named_parameters() if not name.startswith("discriminator")]

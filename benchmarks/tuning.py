@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import mean
 
@@ -9,7 +10,7 @@ import psutil
 import yaml
 
 import csan_dist
-from benchmarks import harness
+from benchmarks import harness, quality
 from csan_dist.ray_session import ray_session
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.training.request import read_yaml
@@ -20,7 +21,7 @@ GRID = Path(__file__).parents[1] / "tune" / "paper-alpha-beta.yaml"
 BADLY_CHOSEN = {"hidden": 32, "kernel": "off", "epochs": 12, "alpha": 0.01, "beta": 1}
 
 
-def overhead(dataset: Path, storage: Path) -> list[list[str]]:
+def overhead(dataset: Path, storage: Path, name: str) -> list[list[str]]:
     samples, ended = [], threading.Event()
 
     def watch() -> None:
@@ -28,7 +29,7 @@ def overhead(dataset: Path, storage: Path) -> list[list[str]]:
             samples.append((time.time(), psutil.cpu_percent(0.25, percpu=True)))
 
     threading.Thread(target=watch, daemon=True).start()
-    result = csan_dist.tune(dataset, trials=24, storage=storage, name="overhead")
+    result = csan_dist.tune(dataset, trials=24, storage=storage, name=name)
     ended.set()
     spans = []
     for trial in RunFolder(Location.of(storage / result.name)).children():
@@ -63,5 +64,17 @@ def against_the_grid(dataset: Path, storage: Path) -> list[list[str]]:
 
 def main(small: Path, large: Path, scratch: Path) -> None:
     with ray_session():
-        rows = overhead(small, scratch / "runs") + against_the_grid(large, scratch / "runs")
+        rows = overhead(small, scratch / "runs", small.name) + against_the_grid(large, scratch / "runs")
     harness.print_table("Tuning", harness.TARGET_HEADER, rows)
+
+
+def from_the_default(sets: Mapping[str, Sequence[Path]], scratch: Path) -> None:
+    """The default campaign on each set's first fold, beside the run that it starts from."""
+    rows = []
+    with ray_session():
+        for name, (dataset, *_) in sets.items():
+            tuned = csan_dist.tune(dataset, storage=scratch / "runs", name=dataset.name)
+            figures = (tuned.starting_val_map, tuned.val.map, quality.run(dataset).test, tuned.test and tuned.test.map)
+            rows.append([name, *(f"{figure:.4f}" for figure in figures)])
+    header = ["Data", "Validation: default", "winner", "Test: default", "winner"]
+    harness.print_table("The default campaign", header, rows)

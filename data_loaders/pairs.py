@@ -11,6 +11,7 @@ from data_loaders.labels import Labels
 
 Modality = Literal["image", "text"]
 MODALITIES: tuple[Modality, Modality] = ("image", "text")
+Role = Literal["query", "gallery"]
 OTHER: dict[Modality, Modality] = {"image": "text", "text": "image"}
 
 Where = Callable[[int], str]

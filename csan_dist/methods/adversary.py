@@ -6,13 +6,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from csan_dist.methods.pieces import Linear
+
 
 class Discriminator(nn.Module):
     """y -> hidden, ReLU -> two outputs, one per modality."""
 
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
-        self.hidden = nn.Linear(width, hidden)
+        self.hidden = Linear(width, hidden)
         self.output = nn.Linear(hidden, 2)
 
     def forward(self, y: Tensor) -> tuple[Tensor, Tensor]:

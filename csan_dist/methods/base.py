@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from pydantic import ValidationError
@@ -16,9 +16,8 @@ from csan_dist.methods.scaling import Scaler
 from csan_dist.methods.settings import Settings, Shape
 from data_loaders.batches import Batch
 from data_loaders.errors import UserError, unknown
-from data_loaders.pairs import MODALITIES, Modality
+from data_loaders.pairs import MODALITIES, Modality, Role
 
-Role = Literal["query", "gallery"]
 ROLES: tuple[Role, Role] = ("query", "gallery")
 
 

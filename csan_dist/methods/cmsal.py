@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from csan_dist.methods.adversary import Discriminator
-from csan_dist.methods.base import Embedder, Method, Objective, Role, per_modality
+from csan_dist.methods.base import Embedder, Method, Objective, per_modality
 from csan_dist.methods.pieces import cross_entropy, drop_features
 from csan_dist.methods.settings import PLAIN_ADAM, GradientSettings, Shape, Share, Weight, Width
 from data_loaders.batches import Batch
-from data_loaders.pairs import MODALITIES, Modality
+from data_loaders.pairs import MODALITIES, Modality, Role
 
 
 class CmsalSettings(GradientSettings, frozen=True):

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from csan_dist.methods.adversary import Discriminator
 from csan_dist.methods.base import Embedder, Method, Objective, per_modality
-from csan_dist.methods.pieces import cross_entropy, drop, drop_features, shares_class
+from csan_dist.methods.pieces import Linear, cross_entropy, drop, drop_features, shares_class
 from csan_dist.methods.posteriors import PosteriorRanking
 from csan_dist.methods.settings import PLAIN_ADAM, GradientSettings, Shape, Share, Weight, Width
 from data_loaders.batches import Batch
@@ -69,8 +69,8 @@ class Generators(Embedder):
         super().__init__(settings, shape)
         assert settings.hidden
         self.width = width = settings.hidden
-        self.first = per_modality(lambda o: nn.Linear(shape.dims[o], width))
-        self.second = per_modality(lambda o: nn.Linear(width, width))
+        self.first = per_modality(lambda o: Linear(shape.dims[o], width))
+        self.second = per_modality(lambda o: Linear(width, width))
         self.classifier = nn.Linear(width, shape.classes)
 
     def generate(self, x: Tensor, o: Modality, dropout: float = 0.0) -> Tensor:
@@ -112,7 +112,7 @@ class Csan(Objective):
     def __init__(self, embedder: Generators, settings: CsanSettings, shape: Shape) -> None:
         super().__init__()
         self.embedder, self.settings = embedder, settings
-        self.scaling = per_modality(lambda o: nn.Linear(embedder.width, shape.dims[o]))
+        self.scaling = per_modality(lambda o: Linear(embedder.width, shape.dims[o]))
         self.coupled_classifier = per_modality(lambda o: nn.Linear(shape.dims[o], shape.classes))
         self.discriminator = Discriminator(embedder.width, embedder.width)
         self.register_buffer("modality_codes", torch.eye(2)[:, None, :], persistent=False)  # Eq. 1

@@ -8,11 +8,11 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 
-from csan_dist.methods.base import Embedder, Method, Objective, Role, per_modality
+from csan_dist.methods.base import Embedder, Method, Objective, per_modality
 from csan_dist.methods.pieces import Perceptron, shares_class
 from csan_dist.methods.settings import PLAIN_ADAM, GradientSettings, Shape, Share, Weight, Width
 from data_loaders.batches import Batch
-from data_loaders.pairs import MODALITIES, Modality
+from data_loaders.pairs import MODALITIES, Modality, Role
 
 
 class DcmhSettings(GradientSettings, frozen=True):

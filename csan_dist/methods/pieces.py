@@ -34,6 +34,16 @@ def gram(rows: Tensor) -> Tensor:
     return torch.cat([torch.cat([gram(left), corner], dim=1), torch.cat([corner.T, gram(right)], dim=1)])
 
 
+class Linear(nn.Linear):
+    """The same layer. For few rows and a large weight, MKL is a fifth faster with the weight on the left."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_cuda or self.weight.numel() < 2**22 or x.shape[:-1].numel() > 256:
+            return super().forward(x)
+        columns = torch.addmm(self.bias[:, None], self.weight, x.flatten(0, -2).T)
+        return columns.T.contiguous().unflatten(0, x.shape[:-1])
+
+
 class Perceptron(nn.Module):
     """Two layers, with dropout before each while training."""
 

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from csan_dist.methods.base import Embedder, Role, Sample
+from csan_dist.methods.base import Embedder, Sample
 from csan_dist.methods.calibration import fit_blend
 from csan_dist.methods.closed_forms import ClosedForms
 from csan_dist.methods.settings import Shape
-from data_loaders.pairs import MODALITIES, Modality
+from data_loaders.pairs import MODALITIES, Modality, Role
 
 
 class PosteriorRanking(Embedder):

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from csan_dist.methods.base import Embedder, Method, Objective, Role, per_modality
+from csan_dist.methods.base import Embedder, Method, Objective, per_modality
 from csan_dist.methods.pieces import cross_entropy
 from csan_dist.methods.settings import GradientSettings, Shape, Weight
 from data_loaders.batches import Batch
-from data_loaders.pairs import MODALITIES, Modality
+from data_loaders.pairs import MODALITIES, Modality, Role
 
 
 class SmSettings(GradientSettings, frozen=True):

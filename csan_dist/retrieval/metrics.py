@@ -1,16 +1,17 @@
 """MAP, and the other measures that papers report for a split."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BaseModel, Field
 
-from csan_dist.retrieval.ranking import QueryScores, chance_precision, score_queries
+from csan_dist.retrieval.ranking import QueryScores, chance_precision, score_queries, shared_products
 from data_loaders.errors import UserError
 from data_loaders.labels import Labels
-from data_loaders.pairs import Modality
+from data_loaders.pairs import Modality, Role
 
 DIRECTIONS: dict[str, tuple[Modality, Modality]] = {"i2t": ("image", "text"), "t2i": ("text", "image")}
 """The query's modality and the gallery's."""
@@ -86,24 +87,26 @@ def check_cutoffs(cutoffs: Sequence[int]) -> list[int]:
 
 
 def score_split(
-    vectors: Callable[[Modality, Modality], tuple[np.ndarray, np.ndarray]],
+    vectors: Callable[[Modality, Role], np.ndarray],
     labels: Labels,
     *,
+    has_roles: bool,
     cutoffs: Sequence[int] = (),
     unlabelled: int,
     fingerprint: str,
 ) -> Scores:
-    """Every measure in both directions. `vectors` gives the queries and the gallery of a direction, row for row."""
+    """Every measure in both directions. `vectors` gives a modality's rows, which depend on the role if `has_roles`."""
     size = len(labels)
     cutoffs = check_cutoffs([PAPER_CUTOFF, *cutoffs])
     spread = [np.geomspace(1, size, _CURVE_POINTS // 2), np.linspace(1, size, _CURVE_POINTS // 2)]
     scopes = np.unique(np.concatenate(spread).round().astype(int)).tolist()
-    ranked = {
-        name: score_queries(
-            *vectors(*modalities), labels.codes, labels.codes, cutoffs=cutoffs, scopes=scopes, pairs=np.arange(size)
-        )
-        for name, modalities in DIRECTIONS.items()
-    }
+    score = partial(score_queries, query_codes=labels.codes, gallery_codes=labels.codes, pairs=np.arange(size))
+    images, texts = vectors("image", "query"), vectors("text", "gallery")
+    forward, backward = (np.inner, np.inner) if has_roles else shared_products(images, texts)
+    ranked = {"i2t": score(images, texts, cutoffs=cutoffs, scopes=scopes, product=forward)}
+    if has_roles:
+        images, texts = vectors("image", "gallery"), vectors("text", "query")
+    ranked["t2i"] = score(texts, images, cutoffs=cutoffs, scopes=scopes, product=backward)
     i2t, t2i = (_summarise(ranked[name], labels, cutoffs, scopes) for name in DIRECTIONS)
     map_i2t, map_t2i = (float(ranked[name].average_precision.mean()) for name in DIRECTIONS)
     return Scores(

@@ -13,12 +13,13 @@ from numpy.typing import ArrayLike
 from pydantic import BaseModel
 
 from csan_dist.methods import get_method
-from csan_dist.methods.base import ROLES, Embedder, Role
+from csan_dist.methods.base import ROLES, Embedder
 from csan_dist.methods.settings import Shape
 from csan_dist.retrieval.metrics import Scores, score_split
 from data_loaders.dataset import Dataset
 from data_loaders.errors import UserError, unknown
-from data_loaders.pairs import MODALITIES, Modality
+from data_loaders.manifest import to_matrix
+from data_loaders.pairs import MODALITIES, Modality, Role
 from data_loaders.storage import Location, read_header
 
 FORMAT = 1
@@ -110,16 +111,17 @@ class RetrievalModel:
         if not len(rows):
             raise UserError(f"The {split} split of {dataset.location} has no labelled row, so MAP is undefined.")
 
-        def vectors(query: Modality, gallery: Modality) -> tuple[np.ndarray, np.ndarray]:
-            parts = [
-                (self.embed(part[query], query, "query"), self.embed(part[gallery], gallery, "gallery"))
-                for part in dataset.features(split, rows)
-            ]
-            return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+        def vectors(modality: Modality, role: Role) -> np.ndarray:
+            parts = (to_matrix(table[modality]) for table in dataset.tables(split, [modality], rows))
+            return np.concatenate([self.embed(part, modality, role) for part in parts])
 
-        fingerprint = dataset.manifest.fingerprint
         return score_split(
-            vectors, labels[rows], cutoffs=cutoffs, unlabelled=len(labels) - len(rows), fingerprint=fingerprint
+            vectors,
+            labels[rows],
+            has_roles=self.embedder.has_roles,
+            cutoffs=cutoffs,
+            unlabelled=len(labels) - len(rows),
+            fingerprint=dataset.manifest.fingerprint,
         )
 
     def check_fits(self, dataset: Dataset) -> None:

@@ -73,17 +73,33 @@ def score_queries(
     relevant_to = _relevance(gallery_codes)
 
     parts, found, pending = [], [], 0
-    for row, (distances, codes) in enumerate(zip(_distances(queries, gallery, product), query_codes, strict=True)):
-        relevant, pair = distances[relevant_to(codes.tobytes())], distances[pairs[row : row + 1]]
-        relevant.sort()
-        distances.sort()
-        probes = np.concatenate([relevant, distances[depths - 1], pair])
-        found.append([among.searchsorted(probes, side) for among in (distances, relevant) for side in _SIDES])
-        pending += len(probes)
-        if pending >= _RELEVANT_AT_ONCE or row == len(queries) - 1:
-            parts.append(_measure(found, depths, len(cutoffs), harmonic))
-            found, pending = [], 0
+    for rows, block in _distances(queries, gallery, product):
+        relevants = [row[relevant_to(codes.tobytes())] for row, codes in zip(block, query_codes[rows], strict=True)]
+        own = np.take_along_axis(block, pairs[rows, None], axis=1)
+        block.sort(axis=1)
+        for distances, relevant, marks in zip(block, relevants, np.hstack([block[:, depths - 1], own]), strict=True):
+            relevant.sort()
+            probes = np.concatenate([relevant, marks])
+            found.append([among.searchsorted(probes, side) for among in (distances, relevant) for side in _SIDES])
+            pending += len(probes)
+            if pending >= _RELEVANT_AT_ONCE:
+                parts.append(_measure(found, depths, len(cutoffs), harmonic))
+                found, pending = [], 0
+    if found:
+        parts.append(_measure(found, depths, len(cutoffs), harmonic))
     return QueryScores(*(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(QueryScores)))
+
+
+def shared_products(images: np.ndarray, texts: np.ndarray) -> tuple[Product, Product]:
+    """For image queries on texts and the reverse, each good for one use. Scores that fit at once are computed once."""
+    if len(images) * len(texts) > _SCORES_AT_ONCE:
+        return np.inner, np.inner
+    forward = np.inner(-images, texts)
+    # In strips, which stay in the cache.
+    backward = np.empty(forward.shape[::-1], forward.dtype)
+    for start in range(0, len(forward), 128):
+        backward[:, start : start + 128] = forward[start : start + 128].T
+    return (lambda *_: forward), (lambda *_: backward)
 
 
 def chance_precision(relevant: np.ndarray, size: int) -> np.ndarray:
@@ -91,17 +107,28 @@ def chance_precision(relevant: np.ndarray, size: int) -> np.ndarray:
     return _precision_sum(np.zeros_like(relevant), size, 0, relevant, _harmonic_numbers(size)) / relevant
 
 
-def _distances(queries: np.ndarray, gallery: np.ndarray, product: Product) -> Iterator[np.ndarray]:
-    """Each query's negated scores, so that ascending order is best first."""
+def _distances(queries: np.ndarray, gallery: np.ndarray, product: Product) -> Iterator[tuple[slice, np.ndarray]]:
+    """Blocks of queries and their negated scores, so that ascending order is best first."""
     # A matrix product may round one vector differently in different columns. Score it once, and copies tie exactly.
-    first_copy: dict[bytes, int] = {}
-    originals = np.array([first_copy.setdefault(hashlib.sha1(row + 0).digest(), i) for i, row in enumerate(gallery)])
-    copies = np.flatnonzero(originals != np.arange(len(gallery)))
+    copies, originals = _copies(gallery)
     step = max(1, _SCORES_AT_ONCE // len(gallery))
     for start in range(0, len(queries), step):
         block = product(-queries[start : start + step], gallery)
-        block[:, copies] = block[:, originals[copies]]
-        yield from block
+        block[:, copies] = block[:, originals]
+        yield slice(start, start + step), block
+
+
+def _copies(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that equal an earlier row, and those earlier rows."""
+    # Only rows whose bits have the same sum can be equal. Doubling drops the sign bit, in which 0 and -0 differ.
+    sums = 2 * np.ascontiguousarray(vectors).view(np.uint32).sum(axis=1, dtype=np.uint32)
+    _, groups, sizes = np.unique(sums, return_inverse=True, return_counts=True)
+    suspects = np.flatnonzero(sizes[groups] > 1)
+    first: dict[bytes, int] = {}
+    originals = np.array(
+        [first.setdefault(hashlib.sha1(vectors[row] + 0).digest(), row) for row in suspects], dtype=int
+    )
+    return suspects[originals != suspects], originals[originals != suspects]
 
 
 def _relevance(gallery_codes: np.ndarray) -> Callable[[bytes], np.ndarray]:

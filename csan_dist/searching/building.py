@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from csan_dist.methods.base import Role
 from csan_dist.retrieval import approximate as approximate_search
 from csan_dist.retrieval.model import RetrievalModel
 from csan_dist.retrieval.nearest import as_floats
@@ -16,7 +15,7 @@ from csan_dist.saved_models import load_model
 from csan_dist.searching.gallery import Gallery, read_gallery
 from csan_dist.searching.index import CARD, ITEMS, MODEL, IndexCard, vector_file
 from data_loaders.errors import UserError, unknown
-from data_loaders.pairs import MODALITIES, Modality
+from data_loaders.pairs import MODALITIES, Modality, Role
 from data_loaders.storage import Address, Location, redact
 
 MOST_BYTES = 64 << 30

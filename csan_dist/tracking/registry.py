@@ -46,7 +46,9 @@ def register(client: MlflowClient, run: Run, folder: Location, name: str, scores
     tags = {key: repr(value) for key, value in scores.items()} | {
         "method": model.card.method,
         "data_fingerprint": model.card.data_fingerprint,
-        "encoders": json.dumps({modality: record.get("name") for modality, record in model.card.encoders.items()}),
+        "encoders": json.dumps(
+            {m: [made.get("name"), made.get("revision")] for m, made in model.card.encoders.items()}
+        ),
     }
     logged = client.create_logged_model(experiment_id, "model", run_id, tags=tags)
     with tempfile.TemporaryDirectory() as scratch:

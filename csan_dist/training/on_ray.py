@@ -17,7 +17,9 @@ from ray.train.torch.config import _set_torch_distributed_env_vars, _setup_torch
 from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.execution.failure_handling import DefaultFailurePolicy
+from ray.train.v2._internal.execution.scaling_policy.elastic import ElasticScalingPolicy
 
+from csan_dist.ray_session import environment
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.records import Epoch, RunSpec
 from csan_dist.training.group import Group
@@ -45,7 +47,7 @@ def fit_on_ray(
         bookkeeping = folder.location / "ray"
         trainer = _Trainer(
             work,
-            torch_config=_FileRendezvous(folder=rendezvous) if placement.one_machine else TorchConfig(),
+            torch_config=_Config(rendezvous=rendezvous if placement.one_machine else None),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=placement.least if placement.least == placement.most else (placement.least, placement.most),
                 use_gpu=placement.uses_gpu,
@@ -95,35 +97,52 @@ class _Trainer(TorchTrainer):
 
     def _initialize_and_run_controller(self, **arguments: Any) -> Any:
         arguments["failure_policy"] = _RestartFaultsOnly(self.run_config.failure_config)
+        if self.scaling_config.elasticity_enabled:
+            arguments["scaling_policy"] = _LiveNodesOnly(self.scaling_config)
         # Each of these starts a process. We use no Ray Data, and without the dashboard the cleaner can only complain.
         unused = (DatasetsCallback,) if self.has_dashboard else (DatasetsCallback, PlacementGroupCleanerCallback)
         arguments["callbacks"] = [call for call in arguments["callbacks"] if not isinstance(call, unused)]
         return super()._initialize_and_run_controller(**arguments)
 
 
-@dataclass
-class _FileRendezvous(TorchConfig):
-    """Workers on one machine meet through a file. torch's usual store listens on all interfaces, with no token."""
+class _LiveNodesOnly(ElasticScalingPolicy):
+    """Ray's count of resources is up to 20 s old. Trusting it after a loss costs a failed start of a minute."""
 
-    folder: str = ""
+    def _count_possible_workers(self, reserved: dict[str, Any]) -> int:
+        alive = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
+        return int(super()._count_possible_workers({node: held for node, held in reserved.items() if node in alive}))
+
+
+@dataclass
+class _Config(TorchConfig):
+    rendezvous: str | None = None
+    """A folder in which workers on one machine meet. torch's usual store listens on all interfaces, with no token."""
 
     @property
     def backend_cls(self) -> type:
-        return _FileBackend
+        return _Backend
 
 
-class _FileBackend(_TorchBackend):
-    def on_start(self, worker_group: Any, backend_config: _FileRendezvous) -> None:
+class _Backend(_TorchBackend):
+    def on_start(self, worker_group: Any, backend_config: _Config) -> None:
+        if backend_config.rendezvous is None:
+            super().on_start(worker_group, backend_config)
+            return
         size = len(worker_group)
         shared = {
             "backend": "nccl" if worker_group.get_resources_per_worker().get("GPU") else "gloo",
             "world_size": size,
-            "init_method": f"file://{backend_config.folder}/{uuid.uuid4().hex}",
+            "init_method": f"file://{backend_config.rendezvous}/{uuid.uuid4().hex}",
             "timeout_s": backend_config.timeout_s,
         }
         worker_group.execute(_set_torch_distributed_env_vars)
         join = worker_group.execute_single_async
         ray.get([join(rank, _setup_torch_process_group, world_rank=rank, **shared) for rank in range(size)])
+
+    def on_shutdown(self, worker_group: Any, backend_config: _Config) -> None:
+        # A worker that waits for a lost peer never leaves its group, and Ray would give it 30 s before killing it.
+        with environment({"TORCH_PROCESS_GROUP_SHUTDOWN_TIMEOUT_S": "2"}):
+            super().on_shutdown(worker_group, backend_config)
 
 
 @contextmanager

@@ -20,8 +20,8 @@ from tests.support import SMALL, as_flags, csan, make_pairs, wait_for, weights_o
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900)]
 
-DATA, RUNS, EPOCHS = "s3://csan/data", "s3://csan/runs", 60
-SETTINGS = SMALL | {"epochs": EPOCHS, "patience": EPOCHS, "batch_size": 50}
+DATA, RUNS, EPOCHS = "s3://csan/data", "s3://csan/runs", 100
+SETTINGS = SMALL | {"epochs": EPOCHS, "patience": EPOCHS}
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 
 from csan_dist.methods.calibration import fit_blend
 from csan_dist.methods.closed_forms import ClosedForms
-from csan_dist.methods.pieces import gram
+from csan_dist.methods.pieces import Linear, gram
 from csan_dist.methods.scaling import Scaler
 from csan_dist.methods.settings import Shape
 from data_loaders.batches import Batch
@@ -149,3 +149,11 @@ def test_columns_in_different_units_count_alike():
 def test_scaling_constant_features_stays_finite():
     assert scaled(torch.zeros(20, 3)).isfinite().all()
     assert scaled(torch.ones(20, 3)).isfinite().all()
+
+
+@pytest.mark.parametrize("rows", [(0,), (3,), (2, 3), (2, 0)])
+def test_the_faster_linear_layer_is_the_plain_one(rows):
+    layer, x = Linear(2048, 2048), torch.randn(*rows, 2048, requires_grad=True)
+    outputs = layer(x).relu_(), torch.nn.functional.linear(x, layer.weight, layer.bias).relu()
+    ours, plain = ([y, *torch.autograd.grad(y.square().sum(), [x, *layer.parameters()])] for y in outputs)
+    torch.testing.assert_close(ours, plain, atol=1e-4, rtol=1e-4)

@@ -58,7 +58,9 @@ def test_every_measure_of_a_tied_split_matches_brute_force(seed, size):
     vectors = {modality: rng.integers(-1, 2, (size, 2)).astype(np.float32) for modality in ("image", "text")}
     hot = np.eye(3)[rng.integers(0, 3, size)] + (rng.random((size, 3)) < 0.2)
     labels = Labels.from_indicators(hot)
-    got = score_split(lambda q, g: (vectors[q], vectors[g]), labels, cutoffs=[2], unlabelled=0, fingerprint="")
+    got = score_split(
+        lambda modality, _: vectors[modality], labels, has_roles=seed % 2, cutoffs=[2], unlabelled=0, fingerprint=""
+    )
 
     relevant = hot @ hot.T > 0
     orders = [np.array(every_order(row)) for row in vectors["text"] @ vectors["image"].T]
