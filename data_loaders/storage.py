@@ -48,7 +48,8 @@ def outlast_outage(action: Callable[[], Result]) -> Result:
 
 
 def redact(text: str) -> str:
-    """Drop the `user:password@` part of every URI in the text."""
+    """Drop the `user:password@` part of every URI in the text, and any password in its query."""
+    text = re.sub(r"(?i)([?&]password=)[^&\s]*", r"\1...", text)
     return re.sub(r"(?<=://)(?:[^\s/:@]*:\S*|[^\s/]*)@", "", text)
 
 

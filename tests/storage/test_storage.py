@@ -9,6 +9,7 @@ from data_loaders.storage import Location, check_format, redact
     [
         ("s3://key:se/cr+et@bucket/runs", "s3://bucket/runs"),
         ("at https://me:p@ss@host:5000/api failed", "at https://host:5000/api failed"),
+        ("postgresql://host/db?password=x&user=me", "postgresql://host/db?password=...&user=me"),
         ("https://token@host", "https://host"),
         ("models:/name@champion", "models:/name@champion"),
         ("s3://bucket/a@b", "s3://bucket/a@b"),
