@@ -27,6 +27,7 @@ _PRIVATE_CLUSTER = {
     "NCCL_SOCKET_IFNAME": LOOPBACK,
     # Niced workers starve beside any other busy program.
     "RAY_worker_niceness": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # One process less to start, and nothing here can be preempted.
 }
 
 
