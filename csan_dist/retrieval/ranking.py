@@ -126,7 +126,7 @@ def _copies(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     suspects = np.flatnonzero(sizes[groups] > 1)
     first: dict[bytes, int] = {}
     originals = np.array(
-        [first.setdefault(hashlib.sha1(vectors[row] + 0).digest(), row) for row in suspects], dtype=int
+        [first.setdefault(hashlib.sha1(vectors[row] + 0).digest(), row) for row in suspects.tolist()], dtype=np.int64
     )
     return suspects[originals != suspects], originals[originals != suspects]
 
