@@ -4,10 +4,10 @@ Each claimant writes a file of its own and then looks for others, so of two clai
 A holder keeps rewriting its file. No clocks are compared: a claimant watches whether the file changes.
 """
 
-import _thread
 import logging
 import os
 import random
+import signal
 import socket
 import threading
 import time
@@ -53,7 +53,9 @@ def hold(run: Location, expiry: float = EXPIRY_SECONDS) -> Iterator[None]:
             with suppress(OSError):  # Storage may be back before the lease expires.
                 if not mine.is_file():
                     logger.error("Another process has taken over %s, so this one stops.", run)
-                    _thread.interrupt_main()
+                    # A program that a shell started in the background ignores Ctrl-C.
+                    heeds_interrupts = callable(signal.getsignal(signal.SIGINT))
+                    os.kill(os.getpid(), signal.SIGINT if heeds_interrupts else signal.SIGTERM)
                     return
                 mine.write_json(holder | {"renewed": time.time()})
 

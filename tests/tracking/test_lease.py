@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 import threading
@@ -61,12 +62,13 @@ def test_of_claimants_that_start_together_one_wins(tmp_path):
         assert sorted(pool.map(claim, range(4)), key=bool) == [None, None, None, True]
 
 
-def test_a_holder_that_was_displaced_stops(tmp_path):
-    def lose_it():
-        with hold(Location.of(tmp_path), expiry=0.3):
-            (tmp_path / "lease").rename(tmp_path / "taken")
-            for _ in range(200):
-                time.sleep(0.05)
-
-    with pytest.raises(KeyboardInterrupt):
-        lose_it()
+@pytest.mark.parametrize(("handler", "stopped_by"), [("default_int_handler", "SIGINT"), ("SIG_IGN", "SIGTERM")])
+def test_a_holder_that_was_displaced_stops(tmp_path, handler, stopped_by):
+    code = f"import signal; signal.signal(signal.SIGINT, signal.{handler}){HOLDER}"
+    with subprocess.Popen([sys.executable, "-c", code, tmp_path], stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        while process.poll() is None:
+            for claim in (tmp_path / "lease").glob("*.json"):
+                claim.unlink(missing_ok=True)
+            time.sleep(0.05)
+    assert process.returncode == -signal.Signals[stopped_by]
