@@ -16,6 +16,7 @@ from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.train.torch.config import _set_torch_distributed_env_vars, _setup_torch_process_group, _TorchBackend
 from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+from ray.train.v2._internal.constants import ENV_VARS_TO_PROPAGATE
 from ray.train.v2._internal.execution.failure_handling import DefaultFailurePolicy
 from ray.train.v2._internal.execution.scaling_policy.elastic import ElasticScalingPolicy
 
@@ -102,7 +103,10 @@ class _Trainer(TorchTrainer):
         # Each of these starts a process. We use no Ray Data, and without the dashboard the cleaner can only complain.
         unused = (DatasetsCallback,) if self.has_dashboard else (DatasetsCallback, PlacementGroupCleanerCallback)
         arguments["callbacks"] = [call for call in arguments["callbacks"] if not isinstance(call, unused)]
-        return super()._initialize_and_run_controller(**arguments)
+        # The cleaner must be told its cluster. It would look for one, and give up if the machine has several.
+        ENV_VARS_TO_PROPAGATE.add("RAY_ADDRESS")
+        with environment({"RAY_ADDRESS": ray.get_runtime_context().gcs_address}):
+            return super()._initialize_and_run_controller(**arguments)
 
 
 class _LiveNodesOnly(ElasticScalingPolicy):

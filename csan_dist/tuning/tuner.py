@@ -28,6 +28,7 @@ _TUNE_SWITCHES = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # Each trial has its journal.
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune's own would return as if the search had ended.
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # A trial may diverge before its first report.
+    "RAY_AIR_NEW_OUTPUT": "0",  # The newer output prints its banner even when asked for silence.
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
 }
 

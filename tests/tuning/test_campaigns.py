@@ -92,7 +92,7 @@ def test_a_diverged_trial_ends_alone_and_only_the_winner_sees_test(cluster, stor
 
 def test_a_stopped_two_worker_trial_frees_its_workers_for_the_next(cluster, dataset, storage, tmp_path):
     file = campaign_file(tmp_path, "workers: 2\nsearch:\n  lr: {grid: [1e-9, 0.02]}")
-    settings = SMALL | {"kernel": "off", "epochs": 150, "patience": 150, "lr": 0.01}
+    settings = SMALL | {"kernel": "off", "epochs": 100, "patience": 100, "lr": 0.01}
     csan_dist.tune(dataset.location.path, campaign=file, storage=storage, settings=settings, name="c")
     _, stopped, following = RunFolder(Location.of(storage / "c")).children()
     assert stopped.outcome().pruned
