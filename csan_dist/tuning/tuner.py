@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import logging
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -123,6 +124,8 @@ def _search(
             verbose=0,
         ),
     )
+    # It would complain of each trial that the loggers we switched off wrote nothing.
+    logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
     try:
         with environment(_TUNE_SWITCHES):
             tuner.fit()
