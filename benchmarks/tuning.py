@@ -13,7 +13,7 @@ import csan_dist
 from benchmarks import harness, quality
 from csan_dist.ray_session import ray_session
 from csan_dist.tracking.folder import RunFolder
-from csan_dist.training.request import read_yaml
+from csan_dist.training.config_files import read_yaml
 from data_loaders.storage import Location
 
 GRID = Path(__file__).parents[1] / "tune" / "paper-alpha-beta.yaml"

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from csan_dist.searching.building import build_index as build_index
     from csan_dist.searching.index import Index as Index
     from csan_dist.searching.index import search as search
-    from csan_dist.tracking.mirror import sync as sync
     from csan_dist.tracking.promotion import promote as promote
+    from csan_dist.tracking.syncing import sync as sync
     from csan_dist.training.run import train as train
     from csan_dist.tuning.comparison import compare as compare
     from csan_dist.tuning.tuner import tune as tune
@@ -31,7 +31,7 @@ _HOMES = {
     "inspect_dataset": "csan_dist.datasets",
     "load_model": "csan_dist.saved_models",
     "mean_average_precision": "csan_dist.retrieval.metrics",
-    "sync": "csan_dist.tracking.mirror",
+    "sync": "csan_dist.tracking.syncing",
     "tune": "csan_dist.tuning.tuner",
     "compare": "csan_dist.tuning.comparison",
     "report": "csan_dist.reports.report",

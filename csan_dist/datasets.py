@@ -33,7 +33,7 @@ def inspect_dataset(dataset: Address | Location, *, verify: bool = False) -> Dat
     return DatasetSummary(
         dataset=str(opened.location),
         splits={name: split.rows for name, split in manifest.splits.items()},
-        unlabelled=sum(int((~opened.labels(name).labelled).sum()) for name in manifest.splits),
+        unlabelled=int((~opened.labels().labelled).sum()),
         shards=len(shards),
         bytes=sum(shard.size for shard in shards),
         fingerprint=manifest.fingerprint,

@@ -12,12 +12,12 @@ import numpy as np
 from tqdm import tqdm
 
 from csan_dist.datasets import DatasetSummary, inspect_dataset
-from csan_dist.encoders import BAG_OF_WORDS, DEFAULT_ENCODER, Encoder, extract_extra, load_encoder
+from csan_dist.encoders import BAG_OF_WORDS, DEFAULT_ENCODER, Encoder, load_encoder
 from csan_dist.encoders.bag_of_words import BagOfWords
 from csan_dist.encoders.chunks import Chunk, encode_rows, plan_chunks
 from csan_dist.encoders.vectors import CAPTION_POOLING
 from csan_dist.ray_session import ray_session
-from data_loaders.errors import UserError
+from data_loaders.errors import UserError, needs_extra
 from data_loaders.pairs import Modality, Pairs
 from data_loaders.sources.captions import Collection, read_caption_table
 from data_loaders.sources.class_folders import read_class_folders
@@ -108,7 +108,7 @@ def _read_collection(source: Address, images: Address | None, texts: Address | N
 
 def _check_images(collection: Collection) -> list[str]:
     """Each image's checksum, once all of them are known to decode."""
-    with extract_extra():
+    with needs_extra("extract"):
         from csan_dist.encoders.images import check_image
 
     def examine(path: Path) -> str | UserError:

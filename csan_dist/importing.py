@@ -13,7 +13,7 @@ from data_loaders.manifest import MANIFEST
 from data_loaders.pairs import Pairs
 from data_loaders.sources.assembly import assemble
 from data_loaders.sources.catalog import Catalog
-from data_loaders.sources.layouts import Role
+from data_loaders.sources.layouts import ArrayRole
 from data_loaders.sources.matching import find_layout
 from data_loaders.sources.names import read_splits
 from data_loaders.sources.stored import stored_pairs
@@ -49,7 +49,7 @@ def import_dataset(
     """
     target = Location.of(out)
     target.refuse_if_occupied()
-    arguments: dict[Role, Addresses] = {
+    arguments: dict[ArrayRole, Addresses] = {
         "image": image,
         "text": text,
         "labels": labels,
@@ -80,7 +80,9 @@ def import_dataset(
     return inspect_dataset(out)
 
 
-def _read_files(sources: Sequence[Address], named: Mapping[Role, Sequence[Address]], pair_within_class: bool) -> Pairs:
+def _read_files(
+    sources: Sequence[Address], named: Mapping[ArrayRole, Sequence[Address]], pair_within_class: bool
+) -> Pairs:
     if not sources and not ("image" in named and "text" in named):
         raise UserError("Give the files or the folder to import, or name the arrays with --image and --text.")
     catalog = Catalog(sources)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from data_loaders.errors import UserError, unknown
+from data_loaders.errors import UserError, first_line, unknown
 from data_loaders.labels import Labels
 from data_loaders.manifest import CHECKSUM_KEY, MANIFEST, Manifest, Shard, Split, content_checksum, to_matrix
 from data_loaders.pairs import MODALITIES, Modality
@@ -40,8 +41,20 @@ class Dataset:
             raise unknown(f"split of {self.location}:", name, self.manifest.splits)
         return self.manifest.splits[name]
 
-    def labels(self, split: str) -> Labels:
-        values = [value for table in self.tables(split, ["label"]) for value in table["label"].to_pylist()]
+    def column(self, name: str, split: str | None = None) -> list[Any]:
+        """Of a split, or of all rows, split after split."""
+        splits = self.manifest.splits if split is None else [split]
+        tables = (table for part in splits for table in self.tables(part, [name]))
+        return [value for table in tables for value in table[name].to_pylist()]
+
+    def extra_columns(self) -> list[str]:
+        """Those beyond the five of every dataset, such as `caption` and `path`."""
+        with self._open(next(iter(self.manifest.splits.values())).shards[0]) as file:
+            return [name for name in file.schema_arrow.names if name not in ("id", *MODALITIES, "label", "split")]
+
+    def labels(self, split: str | None = None) -> Labels:
+        """Of a split, or of all rows."""
+        values = self.column("label", split)
         rows = values if self.manifest.multi_label else [() if value is None else (value,) for value in values]
         return Labels.from_names(rows, self.manifest.classes)
 
@@ -94,5 +107,4 @@ class Dataset:
             # Arrow reports bad bytes as OSError too; only those of the system or the network are not damage.
             if isinstance(error, OSError) and (error.errno or "AWS Error" in str(error) or "google::" in str(error)):
                 raise
-            cause = str(error).strip().partition("\n")[0]
-            raise UserError(f"The shard {location} is damaged: {cause}. Import the data again.") from None
+            raise UserError(f"The shard {location} is damaged: {first_line(error)}. Import the data again.") from None

@@ -1,7 +1,9 @@
 """The one error type for mistakes that the user can mend."""
 
 import difflib
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class UserError(Exception):
@@ -14,3 +16,25 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     nearest = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return UserError(f"Unknown {kind} {name!r}.{hint}\nKnown: {', '.join(names)}.")
+
+
+def redact(text: str) -> str:
+    """Drop the `user:password@` part of every URI in the text, and any password in its query."""
+    text = re.sub(r"(?i)([?&]password=)[^&\s]*", r"\1...", text)
+    return re.sub(r"(?<=://)(?:[^\s/:@]*:\S*|[^\s/]*)@", "", text)
+
+
+def first_line(error: BaseException) -> str:
+    """Of a library's error, to quote in ours."""
+    return redact(str(error).strip().partition("\n")[0])[:400]
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Wraps the imports that only one of the project's extras satisfies."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"This needs {error.name}. Install csan-dist with its `{extra}` extra, as in `pip install '.[{extra}]'`."
+        ) from None

@@ -18,7 +18,7 @@ import pyarrow as pa
 from pyarrow import fs
 from pydantic import BaseModel, ValidationError
 
-from data_loaders.errors import UserError
+from data_loaders.errors import UserError, redact
 
 Address = str | os.PathLike[str]
 """A local path, or an s3:// or gs:// URI."""
@@ -45,12 +45,6 @@ def outlast_outage(action: Callable[[], Result]) -> Result:
             if not is_outage(error) or time.monotonic() > deadline:
                 raise
         time.sleep(1)
-
-
-def redact(text: str) -> str:
-    """Drop the `user:password@` part of every URI in the text, and any password in its query."""
-    text = re.sub(r"(?i)([?&]password=)[^&\s]*", r"\1...", text)
-    return re.sub(r"(?<=://)(?:[^\s/:@]*:\S*|[^\s/]*)@", "", text)
 
 
 @dataclass(frozen=True)

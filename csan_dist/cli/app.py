@@ -19,7 +19,7 @@ from csan_dist.cli import (
     train,
     tune,
 )
-from data_loaders.errors import UserError
+from data_loaders.errors import UserError, redact
 
 app = typer.Typer(
     help="Image-text retrieval: from your own files to a registered model.",
@@ -56,7 +56,5 @@ def main() -> None:
     try:
         app(prog_name="csan")
     except (UserError, OSError) as error:
-        from data_loaders.storage import redact
-
         print(f"Error: {redact(str(error))}", file=sys.stderr)
         sys.exit(2)

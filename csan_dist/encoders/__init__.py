@@ -3,11 +3,10 @@
 An encoder's record is plain JSON. It goes into a dataset's manifest, and is all that is needed to encode a query alike.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
-from data_loaders.errors import UserError
+from data_loaders.errors import needs_extra
 
 if TYPE_CHECKING:
     import numpy as np
@@ -29,15 +28,6 @@ def load_encoder(record: Mapping[str, Any]) -> Encoder:
         from csan_dist.encoders.bag_of_words import BagOfWords
 
         return BagOfWords(record["vocabulary"])
-    with extract_extra():
+    with needs_extra("extract"):
         from csan_dist.encoders.pretrained import ImageEncoder, TextEncoder
     return ImageEncoder(record) if record["modality"] == "image" else TextEncoder(record)
-
-
-@contextmanager
-def extract_extra() -> Iterator[None]:
-    """Wraps the imports that only the `extract` extra satisfies."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise UserError(f"Encoding needs {error.name}, which the project's `extract` extra installs.") from None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
-from data_loaders.errors import UserError
+from data_loaders.errors import UserError, first_line
 
 # No pickled weights and no code.
 MODEL_FILES = ("*.json", "*.safetensors", "*.txt", "*.model")
@@ -43,10 +43,6 @@ def locate_model(name: str, revision: str | None) -> tuple[Path, str, str]:
             f"The encoder {name!r} is not a folder, and could not be fetched from huggingface.co.\n{first_line(error)}"
         ) from None
     return Path(snapshot), name, Path(snapshot).name
-
-
-def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]
 
 
 def _checksum(folder: Path) -> str:

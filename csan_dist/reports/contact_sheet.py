@@ -6,7 +6,7 @@ from itertools import groupby
 
 from csan_dist.reports.page import Card, Section, render
 from csan_dist.searching.index import Hit, Results
-from data_loaders.errors import UserError
+from data_loaders.errors import UserError, needs_extra
 from data_loaders.storage import Address, Location
 
 MOST_CARDS = 2000
@@ -33,9 +33,7 @@ def _card(rank: int, hit: Hit) -> Card:
 
 
 def _thumbnail(path: str) -> str | None:
-    from csan_dist.encoders import extract_extra
-
-    with extract_extra():
+    with needs_extra("extract"):
         from csan_dist.encoders.images import read_image
     try:
         image = read_image(path)

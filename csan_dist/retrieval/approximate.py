@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from csan_dist.retrieval.nearest import top_k
-from data_loaders.errors import UserError
+from data_loaders.errors import needs_extra
 
 WANTED_RECALL = 0.98
 _CHECKED_QUERIES = 500
@@ -38,8 +38,6 @@ def load(content: np.ndarray) -> Any:
 
 
 def _faiss() -> ModuleType:
-    try:
+    with needs_extra("faiss"):
         import faiss
-    except ModuleNotFoundError:
-        raise UserError("An approximate index needs faiss-cpu, which the project's `faiss` extra installs.") from None
     return faiss

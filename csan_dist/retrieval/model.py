@@ -4,47 +4,24 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
-from typing import Any, Literal
 
 import numpy as np
 import safetensors.torch
 import torch
 from numpy.typing import ArrayLike
-from pydantic import BaseModel
 
 from csan_dist.methods import get_method
 from csan_dist.methods.base import ROLES, Embedder
 from csan_dist.methods.settings import Shape
 from csan_dist.retrieval.metrics import Scores, score_split
+from csan_dist.retrieval.model_card import CARD, WEIGHTS, ModelCard
 from data_loaders.dataset import Dataset
 from data_loaders.errors import UserError, unknown
 from data_loaders.manifest import to_matrix
 from data_loaders.pairs import MODALITIES, Modality, Role
 from data_loaders.storage import Location, read_header
 
-FORMAT = 1
-CARD = "model.json"
-WEIGHTS = "weights.safetensors"
 _ROWS_AT_ONCE = 2048
-
-
-class ModelCard(BaseModel, frozen=True):
-    kind: Literal["model"] = "model"
-    format: int = FORMAT
-    method: str
-    settings: dict[str, Any]
-    dims: dict[Modality, int]
-    classes: list[str]
-    multi_label: bool
-    training_rows: int
-    data_fingerprint: str
-    encoders: dict[str, Any]
-    epoch: int
-    weights_sha256: str = ""
-
-    @property
-    def fingerprint(self) -> str:
-        return self.weights_sha256[:16]
 
 
 class RetrievalModel:

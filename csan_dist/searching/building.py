@@ -14,9 +14,9 @@ from csan_dist.retrieval.nearest import as_floats
 from csan_dist.saved_models import load_model
 from csan_dist.searching.gallery import Gallery, read_gallery
 from csan_dist.searching.index import CARD, ITEMS, MODEL, IndexCard, vector_file
-from data_loaders.errors import UserError, unknown
+from data_loaders.errors import UserError, redact, unknown
 from data_loaders.pairs import MODALITIES, Modality, Role
-from data_loaders.storage import Address, Location, redact
+from data_loaders.storage import Address, Location
 
 MOST_BYTES = 64 << 30
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from csan_dist.retrieval.model import CARD
+from csan_dist.retrieval.model_card import CARD
 from csan_dist.tracking.records import FORMAT, ComparisonSpec, Epoch, Mirrored, Outcome, RunSpec, Spec
 from data_loaders.errors import UserError
 from data_loaders.storage import Location, check_format
@@ -31,6 +33,16 @@ class RunFolder:
     @property
     def checkpoints(self) -> Location:
         return self.location / "checkpoints"
+
+    @contextmanager
+    def ray_files(self) -> Iterator[Location]:
+        """Where Ray Train and Tune may keep their own state, which we never read."""
+        location = self.location / "ray"
+        try:
+            yield location
+        finally:
+            with suppress(OSError):
+                location.delete()
 
     def exists(self) -> bool:
         return (self.location / SPEC).is_file()

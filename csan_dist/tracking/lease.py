@@ -19,6 +19,7 @@ from typing import Any
 
 import psutil
 
+from csan_dist.tracking.background import in_background
 from data_loaders.errors import UserError
 from data_loaders.storage import Location
 
@@ -46,9 +47,7 @@ def hold(run: Location, expiry: float = EXPIRY_SECONDS) -> Iterator[None]:
         mine.delete()
         time.sleep(random.uniform(0.05, 0.5))
 
-    released = threading.Event()
-
-    def renew() -> None:
+    def renew(released: threading.Event) -> None:
         while not released.wait(expiry / _RENEWALS_PER_EXPIRY):
             with suppress(OSError):  # Storage may be back before the lease expires.
                 if not mine.is_file():
@@ -59,13 +58,10 @@ def hold(run: Location, expiry: float = EXPIRY_SECONDS) -> Iterator[None]:
                     return
                 mine.write_json(holder | {"renewed": time.time()})
 
-    renewer = threading.Thread(target=renew, daemon=True)
-    renewer.start()
     try:
-        yield
+        with in_background(renew):
+            yield
     finally:
-        released.set()
-        renewer.join()
         with suppress(OSError):
             mine.delete()
 

@@ -8,15 +8,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from pydantic import BaseModel
-
+from csan_dist.tracking.background import in_background
 from csan_dist.tracking.folder import BEST_CONFIG, RunFolder
-from csan_dist.tracking.lease import InUse, hold
 from csan_dist.tracking.records import Epoch, Mirrored, Outcome, Spec
-from csan_dist.tracking.registry import first_line, refusing, register
-from csan_dist.tracking.store import Store, prepare_mlflow, storage_at
-from data_loaders.errors import UserError
-from data_loaders.storage import Address
+from csan_dist.tracking.store import Store
+from data_loaders.errors import first_line
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -100,6 +96,8 @@ class Mirror:
             client.log_batch(run_id, _metrics(numbers, outcome.time, outcome.best_epoch))
             client.log_dict(run_id, outcome.model_dump(include={"val", "test"}), "scores.json")
             if spec.registered_name:
+                from csan_dist.tracking.registering import register  # Imports torch.
+
                 model_uri = register(client, run, self._folder.model, spec.registered_name, headline)
         if outcome.winner:
             winner = self._folder.child(outcome.winner).run_spec()
@@ -122,9 +120,9 @@ def mirroring(folder: RunFolder, store: Store | None, *, first_after: float) -> 
     if store is None:
         yield
         return
-    mirror, ended = Mirror(folder, store), threading.Event()
+    mirror = Mirror(folder, store)
 
-    def keep_up() -> None:
+    def keep_up(ended: threading.Event) -> None:
         delay, failing = first_after, False
         while True:
             is_last = ended.wait(delay)
@@ -140,46 +138,8 @@ def mirroring(folder: RunFolder, store: Store | None, *, first_after: float) -> 
                 return
             delay = _SECONDS_BETWEEN_PASSES
 
-    thread = threading.Thread(target=keep_up, daemon=True)
-    thread.start()
-    try:
+    with in_background(keep_up, _LAST_PASS_SECONDS):
         yield
-    finally:
-        ended.set()
-        thread.join(_LAST_PASS_SECONDS)
-
-
-class Synced(BaseModel, frozen=True):
-    tracking_uri: str
-    runs: dict[str, str]
-    """The MLflow run id of each run that was brought up to date."""
-    busy: list[str]
-    """Runs that a live process holds, and mirrors itself."""
-
-
-def sync(storage: Address | None = None) -> Synced:
-    """Replay into MLflow every run in the storage that it does not yet hold in full."""
-    location = storage_at(storage)
-    store = Store.of(location)
-    if not location.exists():
-        raise UserError(f"There are no runs at {location}.")
-    if store is None:
-        raise UserError(f"Set MLFLOW_TRACKING_URI to say where the runs of {location} should go.")
-    runs, busy = {}, []
-    for name in location.names():
-        folder = RunFolder(location / name)
-        mirror = Mirror(folder, store)
-        if (location / name).is_file() or not folder.exists() or mirror.is_current():
-            continue
-        prepare_mlflow()
-        try:
-            with hold(folder.location), refusing(f"Cannot send {name} to MLflow at {store}"):
-                mirror.push()
-        except InUse:
-            busy.append(name)
-        else:
-            runs[name] = getattr(folder.mirrored(), "run_id", "")
-    return Synced(tracking_uri=str(store), runs=runs, busy=busy)
 
 
 def _experiment_id(client: MlflowClient, name: str, store: Store) -> str:

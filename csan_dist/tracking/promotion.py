@@ -10,9 +10,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from csan_dist.tracking.folder import RunFolder
-from csan_dist.tracking.registry import MODEL_SCHEMES, downloaded, find_version, first_line, refusing
+from csan_dist.tracking.registry import MODEL_SCHEMES, downloaded, find_version, refusing
 from csan_dist.tracking.store import Store, storage_at
-from data_loaders.errors import UserError
+from data_loaders.errors import UserError, first_line
 from data_loaders.storage import Address, Location
 
 if TYPE_CHECKING:

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from data_loaders.errors import UserError
-from data_loaders.storage import Address, Location, redact
+from data_loaders.errors import UserError, redact
+from data_loaders.storage import Address, Location
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -14,7 +14,8 @@ import torch
 
 from csan_dist.methods import get_method
 from csan_dist.methods.base import Objective, Solver
-from csan_dist.retrieval.model import ModelCard, RetrievalModel
+from csan_dist.retrieval.model import RetrievalModel
+from csan_dist.retrieval.model_card import ModelCard
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.records import Epoch, RunSpec
 from csan_dist.training.allocator import reusing_memory

@@ -5,7 +5,7 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,12 +20,13 @@ from ray.train.v2._internal.constants import ENV_VARS_TO_PROPAGATE
 from ray.train.v2._internal.execution.failure_handling import DefaultFailurePolicy
 from ray.train.v2._internal.execution.scaling_policy.elastic import ElasticScalingPolicy
 
+from csan_dist.placement import Placement
 from csan_dist.ray_session import environment
+from csan_dist.tracking.background import in_background
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.records import Epoch, RunSpec
 from csan_dist.training.group import Group
 from csan_dist.training.loop import fit, load_data
-from csan_dist.training.placement import Placement
 from data_loaders.dataset import Dataset
 from data_loaders.errors import UserError
 from data_loaders.storage import is_outage
@@ -43,9 +44,12 @@ def fit_on_ray(
         group = Group(get_device(), context.get_world_rank(), context.get_world_size())
         fit(spec, folder, lambda: load_data(spec, dataset, group))
 
-    with tempfile.TemporaryDirectory(prefix="csan-rendezvous-") as rendezvous, _following(folder, on_epoch):
+    with (
+        tempfile.TemporaryDirectory(prefix="csan-rendezvous-") as rendezvous,
+        folder.ray_files() as bookkeeping,
+        _following(folder, on_epoch),
+    ):
         # Ray would resume any run of the same name whatever its settings, so each attempt has a name of its own.
-        bookkeeping = folder.location / "ray"
         trainer = _Trainer(
             work,
             torch_config=_Config(rendezvous=rendezvous if placement.one_machine else None),
@@ -68,9 +72,6 @@ def fit_on_ray(
                 trainer.fit()
         except ray.train.TrainingFailedError as error:
             raise _lasting_cause(error) or error from None
-        finally:
-            with suppress(OSError):
-                bookkeeping.delete()
 
 
 def _lasting_cause(error: Exception) -> Exception | None:
@@ -162,12 +163,10 @@ def _keeping_interrupts() -> Iterator[None]:
             signal.signal(signal.SIGINT, handler)
 
 
-@contextmanager
-def _following(folder: RunFolder, on_epoch: Callable[[Epoch], None]) -> Iterator[None]:
+def _following(folder: RunFolder, on_epoch: Callable[[Epoch], None]) -> AbstractContextManager[None]:
     """Report new epochs from the journal. `ray.train.report` would halt all workers for up to two seconds."""
-    ended = threading.Event()
 
-    def follow() -> None:
+    def follow(ended: threading.Event) -> None:
         last, is_last = 0, False
         while not is_last:
             is_last = ended.wait(_FOLLOW_SECONDS)
@@ -176,10 +175,4 @@ def _following(folder: RunFolder, on_epoch: Callable[[Epoch], None]) -> Iterator
                     last = epoch.epoch
                     on_epoch(epoch)
 
-    thread = threading.Thread(target=follow, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        thread.join()
+    return in_background(follow)

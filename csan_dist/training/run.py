@@ -2,33 +2,28 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pydantic import BaseModel
 
 from csan_dist.digits import digits_dataset
 from csan_dist.methods import get_method
+from csan_dist.placement import lasting_storage, placed
 from csan_dist.ray_session import inside_job
 from csan_dist.retrieval.metrics import Scores
 from csan_dist.retrieval.model import RetrievalModel
+from csan_dist.tracking.attempt import attempt
 from csan_dist.tracking.folder import RunFolder
-from csan_dist.tracking.lease import hold
-from csan_dist.tracking.mirror import mirroring
-from csan_dist.tracking.records import Epoch, Outcome, Spec
-from csan_dist.tracking.store import Store
+from csan_dist.tracking.names import plain_name, run_location
+from csan_dist.tracking.records import Epoch, Outcome
 from csan_dist.training.group import Group
 from csan_dist.training.loop import fit, load_data
-from csan_dist.training.placement import Placement, lasting_storage, placed
-from csan_dist.training.request import Workers, make_spec, plain_name, run_location, worker_range
+from csan_dist.training.request import Workers, make_spec, worker_range
 from data_loaders.dataset import Dataset
-from data_loaders.storage import Address, outlast_outage, redact
+from data_loaders.storage import Address, outlast_outage
 
 logger = logging.getLogger(__name__)
-
-# Importing MLflow takes seconds from a loop in the same process, and a short run would be over by then.
-_MIRROR_DELAY_IN_PROCESS = 10.0
 
 
 class TrainResult(BaseModel, frozen=True):
@@ -98,36 +93,6 @@ def train(
                 fit(wanted, folder, lambda: load_data(wanted, opened, Group.alone()), on_epoch)
             outlast_outage(lambda: finish(folder, opened))
     return _result(folder, left_out)
-
-
-@contextmanager
-def attempt(
-    folder: RunFolder, wanted: Spec, store: Store | None, cluster: AbstractContextManager[Placement] | None
-) -> Iterator[tuple[bool, Placement | None]]:
-    """Hold the folder, mirror it to MLflow, and record a failure. Yields whether work is due, and where it runs.
-
-    The cluster is only entered if there is training left to do, and before anything is written.
-    """
-    folder.refuse_other_than(wanted)
-    with ExitStack() as stack:
-        placement = (
-            stack.enter_context(cluster) if cluster and not (folder.has_model() or folder.is_finished()) else None
-        )
-        stack.enter_context(hold(folder.location))
-        folder.adopt(wanted)
-        is_due = not folder.is_finished()
-        if is_due:
-            logger.info("Recording in %s", folder.location)
-            folder.set_outcome(None)
-        stack.enter_context(mirroring(folder, store, first_after=0 if placement else _MIRROR_DELAY_IN_PROCESS))
-        try:
-            yield is_due, placement
-        except BaseException as error:
-            failed, cause = isinstance(error, Exception), redact(str(error)) or None
-            with suppress(OSError):  # The cause may be the storage itself.
-                if not folder.is_finished():
-                    folder.set_outcome(Outcome(status="FAILED" if failed else "KILLED", time=time.time(), error=cause))
-            raise
 
 
 def finish(folder: RunFolder, dataset: Dataset, *, score_test: bool = True, winner: str | None = None) -> None:

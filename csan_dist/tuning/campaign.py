@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from csan_dist.methods import get_method
-from csan_dist.training.request import lower_keys, read_yaml
+from csan_dist.training.config_files import lower_keys, read_yaml
 from data_loaders.errors import UserError, unknown
 from data_loaders.storage import Address
 

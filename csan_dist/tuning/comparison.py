@@ -13,14 +13,17 @@ import torch
 
 from csan_dist.importing import import_dataset
 from csan_dist.methods import METHODS, get_method
+from csan_dist.placement import Placement, lasting_storage, placed
+from csan_dist.tracking.attempt import attempt
 from csan_dist.tracking.folder import RunFolder
+from csan_dist.tracking.names import experiment_name, run_location
 from csan_dist.tracking.records import ComparisonSpec, Outcome
+from csan_dist.training.config_files import lower_keys
 from csan_dist.training.descent import Diverged
 from csan_dist.training.group import Group
 from csan_dist.training.loop import fit, load_data
-from csan_dist.training.placement import Placement, lasting_storage, placed
-from csan_dist.training.request import lower_keys, make_spec, run_location
-from csan_dist.training.run import attempt, finish
+from csan_dist.training.request import make_spec
+from csan_dist.training.run import finish
 from csan_dist.tuning.results import Comparison, run_name, summarise
 from data_loaders.dataset import Dataset
 from data_loaders.errors import UserError, unknown
@@ -59,7 +62,7 @@ def compare(
     sets = _with_folds([Dataset.open(dataset) for dataset in datasets], folds, root / "datasets")
     fingerprints = {title: [fold.manifest.fingerprint for fold in its_folds] for title, its_folds in sets.items()}
     wanted = ComparisonSpec(
-        experiment=experiment or "comparisons", datasets=fingerprints, variants=variants, seeds=seeds
+        experiment=experiment_name(experiment, "comparisons"), datasets=fingerprints, variants=variants, seeds=seeds
     )
     folder = RunFolder(run_location(root, name, "comparison"))
     runs = {
@@ -109,7 +112,7 @@ def _with_folds(datasets: list[Dataset], folds: Address | None, cache: Location)
     if folds is not None:
         table = read_table(folds, ["id"])
         listed, columns = set(table["id"]), [column for column in table.columns if column != "id"]
-        covered = [title for title, (dataset,) in sets.items() if listed.issuperset(_ids(dataset))]
+        covered = [title for title, (dataset,) in sets.items() if listed.issuperset(dataset.column("id"))]
         if not (covered and columns):
             raise UserError(f"{folds} needs a column for each fold, and a row for every id of at least one dataset.")
         for title in covered:
@@ -120,11 +123,6 @@ def _with_folds(datasets: list[Dataset], folds: Address | None, cache: Location)
         if not all("test" in fold.manifest.splits and fold.labels("test").labelled.any() for fold in its_folds):
             raise UserError(f"{title} has no labelled test rows to compare on.")
     return sets
-
-
-def _ids(dataset: Dataset) -> list[str]:
-    tables = (table for split in dataset.manifest.splits for table in dataset.tables(split, ["id"]))
-    return [name for table in tables for name in table["id"].to_pylist()]
 
 
 def _fold(dataset: Dataset, column: str, content: list[str], cache: Location) -> Dataset:

@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import BaseModel
 
 from csan_dist.tracking.folder import RunFolder
+from csan_dist.tracking.names import plain_name
 from csan_dist.tracking.records import ComparisonSpec
-from csan_dist.training.request import plain_name
 
 MEASURES = {
     "map_i2t": "I2T",

@@ -8,13 +8,13 @@ from threading import Thread
 import torch
 from ray import tune
 
+from csan_dist.placement import Placement
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.records import Epoch, Outcome, RunSpec
 from csan_dist.training.data import WorkerData
 from csan_dist.training.descent import Diverged
 from csan_dist.training.group import Group
 from csan_dist.training.loop import fit, load_data
-from csan_dist.training.placement import Placement
 from csan_dist.training.run import finish
 from data_loaders.dataset import Dataset
 

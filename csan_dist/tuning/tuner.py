@@ -6,20 +6,22 @@ import dataclasses
 import logging
 import uuid
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import closing
 from typing import Any
 
 import yaml
 from pydantic import BaseModel
 
+from csan_dist.placement import Placement, lasting_storage, placed
 from csan_dist.ray_session import environment
 from csan_dist.retrieval.metrics import Scores
 from csan_dist.retrieval.model import RetrievalModel
+from csan_dist.tracking.attempt import attempt
 from csan_dist.tracking.folder import BEST_CONFIG, RunFolder
+from csan_dist.tracking.names import plain_name, run_location
 from csan_dist.tracking.records import RunSpec
-from csan_dist.training.placement import Placement, lasting_storage, placed
-from csan_dist.training.request import make_spec, plain_name, run_location, worker_range
-from csan_dist.training.run import attempt, finish
+from csan_dist.training.request import make_spec, worker_range
+from csan_dist.training.run import finish
 from csan_dist.tuning.campaign import Campaign, load_campaign
 from data_loaders.dataset import Dataset
 from data_loaders.errors import UserError
@@ -106,33 +108,25 @@ def _search(
     # A trial that only waits for its workers holds no CPU, or trials could take them all and wait for ever.
     resources = {"memory": 2**20} if is_nested else {"CPU": 1, "GPU": plan.gpu_share if placement.uses_gpu else 0}
     trial = ray_tune.with_parameters(run_trial, campaign=folder, dataset=dataset, placement=placement)
-    search, bookkeeping = CampaignSearch(plan, folder, spec_with), folder.location / "ray"
-    tuner = ray_tune.Tuner(
-        ray_tune.with_resources(trial, resources),
-        tune_config=ray_tune.TuneConfig(
-            search_alg=search,
-            scheduler=Pruner(folder) if plan.prune else None,
-            num_samples=-1,
-            max_concurrent_trials=placement.devices // plan.workers if is_nested else None,
-            reuse_actors=not is_nested,
-        ),
-        run_config=ray_tune.RunConfig(
+    search = CampaignSearch(plan, folder, spec_with)
+    tune_config = ray_tune.TuneConfig(
+        search_alg=search,
+        scheduler=Pruner(folder) if plan.prune else None,
+        num_samples=-1,
+        max_concurrent_trials=placement.devices // plan.workers if is_nested else None,
+        reuse_actors=not is_nested,
+    )
+    # It would complain of each trial that the loggers we switched off wrote nothing.
+    logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
+    with folder.ray_files() as bookkeeping, closing(search), environment(_TUNE_SWITCHES):
+        run_config = ray_tune.RunConfig(
             name=uuid.uuid4().hex[:8],
             storage_filesystem=bookkeeping.filesystem,
             storage_path=bookkeeping.path,
             failure_config=ray_tune.FailureConfig(max_failures=2),
             verbose=0,
-        ),
-    )
-    # It would complain of each trial that the loggers we switched off wrote nothing.
-    logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
-    try:
-        with environment(_TUNE_SWITCHES):
-            tuner.fit()
-    finally:
-        search.close()
-        with suppress(OSError):
-            bookkeeping.delete()
+        )
+        ray_tune.Tuner(ray_tune.with_resources(trial, resources), tune_config=tune_config, run_config=run_config).fit()
 
 
 def _crown(folder: RunFolder, dataset: Dataset) -> None:

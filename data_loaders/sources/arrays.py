@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from data_loaders.errors import UserError
+from data_loaders.errors import UserError, first_line
 
 
 class Array:
@@ -74,5 +74,5 @@ def reading(source: object) -> Iterator[None]:
     except (UserError, MemoryError, PermissionError):
         raise
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0].rstrip(".") or "it ends early"
+        cause = first_line(error).rstrip(".") or "it ends early"
         raise UserError(f"{source} is cut off, damaged or not what its name says: {cause}.") from None

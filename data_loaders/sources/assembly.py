@@ -15,7 +15,7 @@ from data_loaders.labels import Labels
 from data_loaders.pairs import Pairs, Where
 from data_loaders.sources.arrays import Array
 from data_loaders.sources.label_values import name_classes, read_labels, renamed
-from data_loaders.sources.layouts import Role
+from data_loaders.sources.layouts import ArrayRole
 from data_loaders.sources.matching import Match
 from data_loaders.sources.matrices import Stacked
 from data_loaders.sources.names import as_text, check_ids, parse_splits
@@ -99,7 +99,7 @@ def assemble(match: Match, *, pair_within_class: bool = False) -> Pairs:
     return pairs
 
 
-def _columns(match: Match, role: Role, column: str) -> list[Array]:
+def _columns(match: Match, role: ArrayRole, column: str) -> list[Array]:
     return [found for array in match.arrays.get(role, []) if (found := array.column(column)) is not None]
 
 

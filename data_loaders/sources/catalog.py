@@ -6,7 +6,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from data_loaders.errors import UserError
+from data_loaders.errors import UserError, redact
 from data_loaders.pairs import stored_features
 from data_loaders.sources.arrays import Array, reading
 from data_loaders.sources.matlab_files import read_hdf5, read_mat
@@ -14,7 +14,7 @@ from data_loaders.sources.numpy_files import read_npy, read_npz
 from data_loaders.sources.parquet_files import read_parquet
 from data_loaders.sources.tables import column_name, read_table, split_key
 from data_loaders.sources.text_files import TextFile, read_text, table_column
-from data_loaders.storage import Address, redact
+from data_loaders.storage import Address
 
 READERS: dict[str, Callable[[Path], Iterator[Array]]] = {
     ".mat": read_mat,

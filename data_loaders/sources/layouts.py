@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-Role = Literal["image", "text", "labels", "text_labels", "ids", "split", "classes"]
-REQUIRED_ROLES: tuple[Role, ...] = ("image", "text", "labels")
+ArrayRole = Literal["image", "text", "labels", "text_labels", "ids", "split", "classes"]
+REQUIRED_ROLES: tuple[ArrayRole, ...] = ("image", "text", "labels")
 
 LONG_WORDS = {"train": "train training", "val": "valid val validation dev", "test": "test testing"}
 SHORT_WORDS = {"train": "tr", "val": "va val", "test": "te"}
@@ -20,7 +20,7 @@ class Layout:
     """
 
     name: str
-    arrays: Mapping[Role, str]
+    arrays: Mapping[ArrayRole, str]
     split_words: Mapping[str, str] = field(default_factory=dict)
     note: str = ""
 

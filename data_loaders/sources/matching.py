@@ -8,11 +8,11 @@ from fnmatch import fnmatchcase
 from data_loaders.errors import UserError
 from data_loaders.sources.arrays import Array
 from data_loaders.sources.catalog import READERS, Catalog, listing
-from data_loaders.sources.layouts import LAYOUTS, PLAIN, REQUIRED_ROLES, Layout, Role
+from data_loaders.sources.layouts import LAYOUTS, PLAIN, REQUIRED_ROLES, ArrayRole, Layout
 from data_loaders.sources.names import SPLIT_SPELLINGS
 from data_loaders.sources.tables import column_name
 
-Named = Mapping[Role, Sequence[Array]]
+Named = Mapping[ArrayRole, Sequence[Array]]
 """The arrays that the user chose. An empty list says that there is none for the role."""
 
 _HOW_TO_NAME = "Name the arrays with --image, --text and --labels, each as FILE:KEY."
@@ -21,9 +21,9 @@ _HOW_TO_NAME = "Name the arrays with --image, --text and --labels, each as FILE:
 @dataclass
 class Match:
     layout: Layout
-    arrays: dict[Role, list[Array]] = field(default_factory=dict)
+    arrays: dict[ArrayRole, list[Array]] = field(default_factory=dict)
     """Per role, one array for all rows, or one per split: train, val if there are three, and test."""
-    missing: list[tuple[Role, list[str]]] = field(default_factory=list)
+    missing: list[tuple[ArrayRole, list[str]]] = field(default_factory=list)
     rivals: list[Array] = field(default_factory=list)
     """Arrays that answer to one name equally well."""
     other_ids: list[Array] = field(default_factory=list)
@@ -60,7 +60,7 @@ def _match(layout: Layout, arrays: Sequence[Array], named: Named) -> Match:
     match = Match(layout, {role: list(chosen) for role, chosen in named.items() if chosen})
     aliases = {array: _aliases(array) for array in arrays}
 
-    def candidates(role: Role, names: list[str]) -> list[Array]:
+    def candidates(role: ArrayRole, names: list[str]) -> list[Array]:
         # What lies in the same file as the arrays found so far goes before what lies elsewhere.
         near = {array.path for array in match.used}
         for pool in ([array for array in arrays if array.path in near], arrays):
@@ -93,7 +93,7 @@ def _match(layout: Layout, arrays: Sequence[Array], named: Named) -> Match:
     return match
 
 
-def _likeliest(role: Role, found: list[Array]) -> list[Array]:
+def _likeliest(role: ArrayRole, found: list[Array]) -> list[Array]:
     """A column goes before the whole of its file, and for features, a matrix before a column of paths or captions."""
     found = [array for array in found if array.key or not any(o.key and o.path == array.path for o in found)]
     matrices = [array for array in found if not array.key or len(array.shape) == 2]

@@ -3,38 +3,29 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from data_loaders.dataset import Dataset
-from data_loaders.labels import Labels
 from data_loaders.manifest import to_matrix
 from data_loaders.pairs import MODALITIES, Modality, Pairs
 from data_loaders.sources.matrices import Stacked
-
-_STANDARD_COLUMNS = {"id", "image", "text", "label", "split"}
 
 
 def stored_pairs(dataset: Dataset) -> Pairs:
     manifest = dataset.manifest
     first_row = next(dataset.tables(next(iter(manifest.splits)), rows=np.arange(1)))
-    extras = [name for name in first_row.column_names if name not in _STANDARD_COLUMNS]
-    table = pa.concat_tables(
-        table for split in manifest.splits for table in dataset.tables(split, ["id", "split", *extras])
-    )
     image, text = (
         Stacked(
             [_Features(dataset, split, modality, to_matrix(first_row[modality]).dtype) for split in manifest.splits]
         )
         for modality in MODALITIES
     )
-    names = [row for split in manifest.splits for row in dataset.labels(split).names()]
     return Pairs(
         image=image,
         text=text,
-        labels=Labels.from_names(names, manifest.classes),
-        ids=table["id"].to_pylist(),
-        splits=np.array(table["split"].to_pylist()),
-        extras={name: table[name].to_pylist() for name in extras},
+        labels=dataset.labels(),
+        ids=dataset.column("id"),
+        splits=np.array(dataset.column("split")),
+        extras={name: dataset.column(name) for name in dataset.extra_columns()},
         encoders=manifest.encoders,
     )
 

@@ -1,7 +1,7 @@
 import pytest
 
-from data_loaders.errors import UserError
-from data_loaders.storage import Location, check_format, redact
+from data_loaders.errors import UserError, redact
+from data_loaders.storage import Location, check_format
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,50 @@
+"""One go at a run of any kind."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import TypeVar
+
+from csan_dist.tracking.folder import RunFolder
+from csan_dist.tracking.lease import hold
+from csan_dist.tracking.mirror import mirroring
+from csan_dist.tracking.records import Outcome, Spec
+from csan_dist.tracking.store import Store
+from data_loaders.errors import redact
+
+logger = logging.getLogger(__name__)
+
+Cluster = TypeVar("Cluster")
+# Importing MLflow takes seconds from a loop in the same process, and a short run would be over by then.
+_MIRROR_DELAY_IN_PROCESS = 10.0
+
+
+@contextmanager
+def attempt(
+    folder: RunFolder, wanted: Spec, store: Store | None, cluster: AbstractContextManager[Cluster] | None
+) -> Iterator[tuple[bool, Cluster | None]]:
+    """Hold the folder, mirror it to MLflow, and record a failure. Yields whether work is due, and where it runs.
+
+    The cluster is only entered if there is training left to do, and before anything is written.
+    """
+    folder.refuse_other_than(wanted)
+    with ExitStack() as stack:
+        placement = (
+            stack.enter_context(cluster) if cluster and not (folder.has_model() or folder.is_finished()) else None
+        )
+        stack.enter_context(hold(folder.location))
+        folder.adopt(wanted)
+        is_due = not folder.is_finished()
+        if is_due:
+            logger.info("Recording in %s", folder.location)
+            folder.set_outcome(None)
+        stack.enter_context(mirroring(folder, store, first_after=0 if placement else _MIRROR_DELAY_IN_PROCESS))
+        try:
+            yield is_due, placement
+        except BaseException as error:
+            failed, cause = isinstance(error, Exception), redact(str(error)) or None
+            with suppress(OSError):  # The cause may be the storage itself.
+                if not folder.is_finished():
+                    folder.set_outcome(Outcome(status="FAILED" if failed else "KILLED", time=time.time(), error=cause))
+            raise

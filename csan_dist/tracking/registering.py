@@ -1,0 +1,83 @@
+"""Packs a run's model for MLflow, and makes it a version in the registry."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import json
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+import csan_dist
+import data_loaders
+from csan_dist.retrieval.model import RetrievalModel
+from csan_dist.tracking import pyfunc
+from data_loaders.storage import Location
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
+
+# All that loading a model imports. The project itself travels inside the model, as code.
+_REQUIREMENTS = ("mlflow", "numpy", "psutil", "pyarrow", "pydantic", "safetensors", "torch")
+
+
+def register(client: MlflowClient, run: Run, folder: Location, name: str, scores: Mapping[str, float]) -> str:
+    """Make the model a version of `name`, unless the run already has one, and return its URI."""
+    from mlflow.entities import LoggedModelOutput
+    from mlflow.exceptions import MlflowException
+
+    run_id, experiment_id = run.info.run_id, run.info.experiment_id
+    for version in client.search_model_versions(f"run_id = '{run_id}'"):
+        if version.name == name:
+            return f"models:/{name}/{version.version}"
+
+    model = RetrievalModel.load(folder)
+    tags = {key: repr(value) for key, value in scores.items()} | {
+        "method": model.card.method,
+        "data_fingerprint": model.card.data_fingerprint,
+        "encoders": json.dumps(
+            {m: [made.get("name"), made.get("revision")] for m, made in model.card.encoders.items()}
+        ),
+    }
+    logged = client.create_logged_model(experiment_id, "model", run_id, tags=tags)
+    with tempfile.TemporaryDirectory() as scratch:
+        client.log_model_artifacts(logged.model_id, _package(model, Path(scratch), run_id, logged.model_id))
+    client.finalize_logged_model(logged.model_id, "READY")
+    client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, model.card.epoch)])
+    try:
+        client.create_registered_model(name)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+    # Not models:/ID, which a database store would look up in MLflow's global default store.
+    version = client.create_model_version(name, logged.artifact_location, run_id, tags=tags, model_id=logged.model_id)
+    return f"models:/{name}/{version.version}"
+
+
+def _package(model: RetrievalModel, scratch: Path, run_id: str, model_id: str) -> str:
+    import mlflow.pyfunc
+    from mlflow.models import Model, ModelSignature
+    from mlflow.types import ParamSchema, ParamSpec, Schema, TensorSpec
+
+    model.save(Location.of(scratch / "model"))
+    example = np.ones((1, model.card.dims["text"]), dtype=np.float32)
+    signature = ModelSignature(
+        Schema([TensorSpec(example.dtype, (-1, -1))]),
+        Schema([TensorSpec(example.dtype, (-1, model.width))]),
+        ParamSchema([ParamSpec(name, "string", default) for name, default in pyfunc.DEFAULT_PARAMS.items()]),
+    )
+    mlflow.pyfunc.save_model(
+        scratch / "package",
+        loader_module=pyfunc.__name__,
+        data_path=str(scratch / "model"),
+        code_paths=[package.__path__[0] for package in (csan_dist, data_loaders)],
+        mlflow_model=Model(run_id=run_id, model_id=model_id),
+        signature=signature,
+        input_example=(example, {"modality": "text", "role": "query"}),
+        pip_requirements=[f"{name}=={importlib.metadata.version(name).partition('+')[0]}" for name in _REQUIREMENTS],
+    )
+    return str(scratch / "package")
