@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+APT := apt-get -qq -o Dir::State::Lists=$(CURDIR)/.venv/wordnet/lists -o Dir::Cache=$(CURDIR)/.venv/wordnet
 
 .PHONY: install demo test test-cluster lint
 
@@ -7,14 +8,24 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[extract,faiss,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[extract,faiss,kapc,dev]'
 	touch $@
 
 demo: install
 	$(BIN)/csan train --workers 2
 
-test: install
+test: install .venv/nltk_data
 	$(BIN)/pytest
+
+# WordNet 3.0, where NLTK looks for it. Debian's package is unpacked, not installed, so this needs no root.
+.venv/nltk_data: | install
+ifneq ($(shell command -v apt-get),)
+	rm -rf .venv/wordnet && mkdir -p .venv/wordnet/lists/partial
+	cd .venv/wordnet && $(APT) update && $(APT) download wordnet-base && dpkg --extract *.deb .
+	mkdir -p $@/corpora && mv .venv/wordnet/usr/share/wordnet $@/corpora && rm -rf .venv/wordnet
+else
+	$(BIN)/python -m nltk.downloader --dir $@ wordnet
+endif
 
 # Needs root on Linux, and micromamba to install PostgreSQL and seaweedfs.
 test-cluster: install .venv/servers/installed

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import csan_dist
-from benchmarks import closed_forms, commands, epochs, evaluation, quality, search, step, tuning, unseen
+from benchmarks import closed_forms, clustering, commands, epochs, evaluation, quality, search, step, tuning, unseen
 
 
 def imported(data: Path, scratch: Path) -> dict[str, list[Path]]:
@@ -46,6 +46,9 @@ def main() -> None:
             tables["campaigns"] = lambda: tuning.from_the_default(sets, scratch)
             tables["closed-forms"] = lambda: closed_forms.main(scratch, sets["Corel5k"][0])
             tables["few-labels"] = lambda: closed_forms.few_labels(sets["Pascal"], scratch)
+            corel5k, pascal = sets["Corel5k"][0], sets["Pascal"][0]
+            tables["clustering"] = lambda: clustering.quality(arguments.data, corel5k, pascal, scratch)
+            tables["clustering-speed"] = lambda: clustering.speed(arguments.data, corel5k, scratch)
         chosen = arguments.only.split(",") if arguments.only else list(tables)
         if missing := set(chosen) - set(tables):
             parser.error(f"no table {min(missing)}; with these arguments there are: {', '.join(tables)}")

@@ -3,9 +3,9 @@
 # PyTorch's Linux wheel brings CUDA and NCCL with it, so a host needs only NVIDIA's driver and container toolkit.
 FROM python:3.11-slim
 
-# Ray's cluster launcher copies files with rsync, and its head reaches the workers by SSH.
+# Ray's cluster launcher copies files with rsync, and its head reaches the workers by SSH. KAPC reads WordNet.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends openssh-client procps rsync \
+    && apt-get install --yes --no-install-recommends openssh-client procps rsync wordnet-base \
     && rm -rf /var/lib/apt/lists/*
 
 # No virtual environment: the launcher's login shell would drop it from PATH.
@@ -13,7 +13,7 @@ RUN apt-get update \
 COPY constraints.txt /opt/csan/
 RUN pip install --no-cache-dir --constraint /opt/csan/constraints.txt torch boto3
 COPY . /opt/csan
-RUN pip install --no-cache-dir --constraint /opt/csan/constraints.txt --editable '/opt/csan[extract]'
+RUN pip install --no-cache-dir --constraint /opt/csan/constraints.txt --editable '/opt/csan[extract,kapc]'
 
 # The launcher mounts the token with its SSH user's ownership, so the two ids must match.
 ARG USER_ID=1000

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from csan_dist.clustering.run import cluster_images as cluster_images
     from csan_dist.datasets import inspect_dataset as inspect_dataset
     from csan_dist.extracting import extract as extract
     from csan_dist.importing import import_dataset as import_dataset
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 # Imported on first use: torch, Ray and MLflow take seconds, and most commands need only some of them.
 _HOMES = {
     "UserError": "data_loaders.errors",
+    "cluster_images": "csan_dist.clustering.run",
     "evaluate": "csan_dist.saved_models",
     "extract": "csan_dist.extracting",
     "import_dataset": "csan_dist.importing",

@@ -16,6 +16,7 @@ from csan_dist.encoders import BAG_OF_WORDS, DEFAULT_ENCODER, Encoder, load_enco
 from csan_dist.encoders.bag_of_words import BagOfWords
 from csan_dist.encoders.chunks import Chunk, encode_rows, plan_chunks
 from csan_dist.encoders.vectors import CAPTION_POOLING
+from csan_dist.placement import lasting
 from csan_dist.ray_session import ray_session
 from data_loaders.errors import UserError, needs_extra
 from data_loaders.pairs import Modality, Pairs
@@ -55,7 +56,7 @@ def extract(
         raise UserError(f"--workers must be at least 1, and is {workers}.")
     if image_encoder == BAG_OF_WORDS:
         raise UserError(f"{BAG_OF_WORDS} encodes only texts.")
-    target = Location.of(out)
+    target = lasting(out)
     target.refuse_if_occupied()
     collection = _read_collection(source, images, texts)
     given = read_splits(splits, collection.ids) if splits else collection.splits

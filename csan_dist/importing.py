@@ -7,6 +7,7 @@ from dataclasses import replace
 from tqdm import tqdm
 
 from csan_dist.datasets import DatasetSummary, inspect_dataset
+from csan_dist.placement import lasting
 from data_loaders.dataset import Dataset
 from data_loaders.errors import UserError
 from data_loaders.manifest import MANIFEST
@@ -47,7 +48,7 @@ def import_dataset(
     where the layout is not a known one: as `FILE:KEY`, as a KEY in `sources`, or as "none". Give one array for all
     rows, two for train and test, or three for train, val and test.
     """
-    target = Location.of(out)
+    target = lasting(out)
     target.refuse_if_occupied()
     arguments: dict[ArrayRole, Addresses] = {
         "image": image,

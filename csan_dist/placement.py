@@ -11,7 +11,7 @@ from pathlib import Path
 from csan_dist.ray_session import inside_job, is_private, ray_session
 from csan_dist.tracking.store import Store, storage_at
 from data_loaders.dataset import Dataset
-from data_loaders.errors import UserError
+from data_loaders.errors import UserError, whole_number
 from data_loaders.manifest import MANIFEST
 from data_loaders.storage import Address, Location
 
@@ -31,18 +31,22 @@ class Placement:
 
 
 def lasting_storage(storage: Address | None) -> tuple[Location, Store | None]:
-    """The storage and its MLflow store. A Ray job may keep neither in its working directory, a temporary copy."""
+    """The storage and its MLflow store."""
     root = storage_at(storage)
     store = Store.of(root)
-    places = {
-        "storage": Path(root.path) if root.is_local else None,
-        "MLflow database": store.database if store else None,
-    }
-    here = Path.cwd().resolve()
-    for what, path in places.items():
-        if inside_job() and path and ("runtime_resources" in path.parts or here in (path, path.parent)):
-            raise UserError(f"The {what} {path} is in the job's working directory, which goes with the job.\n{_SHARED}")
+    lasting(root, "storage")
+    if store and store.database:
+        lasting(store.database, "MLflow database")
     return root, store
+
+
+def lasting(address: Address | Location, what: str = "output") -> Location:
+    """Refuses a place in a Ray job's working directory, which is a temporary copy."""
+    location = Location.of(address)
+    path = Path(location.path)
+    if inside_job() and location.is_local and ("runtime_resources" in path.parts or Path.cwd() in (path, path.parent)):
+        raise UserError(f"The {what} {path} is in the job's working directory, which goes with the job.\n{_SHARED}")
+    return location
 
 
 @contextmanager
@@ -54,16 +58,29 @@ def placed(
     with ray_session(dashboard=dashboard):
         capacity = cluster_capacity()
         device = "GPU" if capacity.get("GPU") else "CPU"
-        if least > capacity.get(device, 0):
-            raise UserError(
-                f"{least} workers need {least} {device}s, but the cluster has at most {capacity.get(device, 0):.0f}."
-            )
+        _refuse_beyond(capacity, least, device)
         if not is_private():
             refuse_unshared(storage, datasets)
         # A private cluster is this run's alone, so its workers share out all the cores.
         cpus_each = max(1, int(capacity["CPU"]) // most) if is_private() else 1
         yield Placement(
             least, most, device == "GPU", cpus_each, is_private(), int(capacity[device]), dashboard or not is_private()
+        )
+
+
+@contextmanager
+def cpu_workers(count: int) -> Iterator[int]:
+    """Connect to Ray, for work that needs a CPU for each worker and no storage."""
+    count = whole_number("The number of workers", count, 1, 10_000)
+    with ray_session():
+        _refuse_beyond(cluster_capacity(), count, "CPU")
+        yield count
+
+
+def _refuse_beyond(capacity: dict[str, float], workers: int, device: str) -> None:
+    if workers > capacity[device]:
+        raise UserError(
+            f"{workers} workers need {workers} {device}s, but the cluster has at most {capacity[device]:.0f}."
         )
 
 

@@ -38,3 +38,9 @@ def needs_extra(extra: str) -> Iterator[None]:
         raise UserError(
             f"This needs {error.name}. Install csan-dist with its `{extra}` extra, as in `pip install '.[{extra}]'`."
         ) from None
+
+
+def whole_number(what: str, value: object, least: int, most: int) -> int:
+    if not (re.fullmatch(r"-?\d{1,20}", str(value)) and least <= int(str(value)) <= most):
+        raise UserError(f"{what} must be a whole number from {least:,} to {most:,}, not {value}.")
+    return int(str(value))

@@ -146,6 +146,21 @@ class Location:
     def refuse_if_occupied(self) -> None:
         if self.is_file() or self.names():
             raise UserError(f"{self} already exists. Choose another place, or remove it first.")
+        self._refuse_unwritable()
+
+    def refuse_unless_new_file(self) -> None:
+        self.refuse_if_occupied()
+        if self.exists():
+            raise UserError(f"{self} is a folder. Name a new file.")
+
+    def _refuse_unwritable(self) -> None:
+        """Before the work, and not hours into it."""
+        if self.is_local:
+            holder = next(path for path in Path(self.path).parents if path.exists())
+            if not holder.is_dir():
+                raise UserError(f"Cannot write {self}: {holder} is a file, not a folder.")
+            if not os.access(holder, os.W_OK | os.X_OK):
+                raise UserError(f"Cannot write {self}: the folder {holder} is read-only.")
 
     @contextmanager
     def new_folder(self) -> Iterator[Location]:
@@ -182,10 +197,15 @@ def read_header(folder: Location, name: str, header: type[Header]) -> Header:
         raise UserError(f"There is no {kind} at {folder}.")
     content = (folder / name).read_json()
     check_format(content, kind, newest, folder)
+    return parsed(folder / name, header, content)
+
+
+def parsed(file: Location, record: type[Header], content: Any = None) -> Header:
+    """The JSON file as a record. Give its `content` if that has been read."""
     try:
-        return header.model_validate(content)
+        return record.model_validate(file.read_json() if content is None else content)
     except ValidationError as error:
-        raise UserError(f"{folder / name} is damaged at {error.errors()[0]['loc']}.") from None
+        raise UserError(f"{file} is damaged at {error.errors()[0]['loc']}.") from None
 
 
 def check_format(header: Any, kind: str, newest: int, where: Location) -> None:

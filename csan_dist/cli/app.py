@@ -6,6 +6,7 @@ import sys
 import typer
 
 from csan_dist.cli import (
+    cluster_images,
     compare,
     evaluate,
     extract,
@@ -39,6 +40,7 @@ app.command("report")(report.command)
 app.command("promote")(promote.command)
 app.command("index")(index.command)
 app.command("search")(search.command)
+app.command("cluster-images")(cluster_images.command)
 app.command("sync")(sync.command)
 
 

@@ -30,6 +30,13 @@ def run_and_print(work: Callable[[], Result], describe: Callable[[Result], str],
     print(result.model_dump_json() if as_json else describe(result))
 
 
+def where_in_mlflow(storage: str | None, has_arrived: bool) -> str:
+    from csan_dist.tracking.store import Store, storage_at
+
+    store = Store.of(storage_at(storage))
+    return store.how_to_open() if store and has_arrived else "not reached yet: `csan sync` sends the run"
+
+
 @contextmanager
 def _log_to_stderr() -> Iterator[None]:
     import logging

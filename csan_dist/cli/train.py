@@ -8,7 +8,7 @@ import typer
 import csan_dist
 from csan_dist.cli import options
 from csan_dist.cli.evaluate import score_table
-from csan_dist.cli.output import AsJson, Storage, run_and_print
+from csan_dist.cli.output import AsJson, Storage, run_and_print, where_in_mlflow
 
 if TYPE_CHECKING:
     from csan_dist.tracking.records import Epoch
@@ -78,11 +78,8 @@ def describe(result: TrainResult, storage: str | None) -> str:
 
 
 def describe_model(result: TrainResult | TuneResult, storage: str | None) -> str:
-    from csan_dist.tracking.store import Store, storage_at
-
-    store = Store.of(storage_at(storage))
     splits = {"val": result.val} | ({"test": result.test} if result.test else {})
     lines = ["", score_table(splits), "", f"Model       {result.model}"]
-    if store and result.model_uri:
-        return "\n".join([*lines, f"Registered  {result.model_uri}", f"MLflow      {store.how_to_open()}"])
-    return "\n".join([*lines, "MLflow      not reached yet: `csan sync` sends the run to MLFLOW_TRACKING_URI"])
+    if result.model_uri:
+        lines.append(f"Registered  {result.model_uri}")
+    return "\n".join([*lines, f"MLflow      {where_in_mlflow(storage, result.model_uri is not None)}"])

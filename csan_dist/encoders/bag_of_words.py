@@ -25,7 +25,7 @@ class BagOfWords:
     @classmethod
     def fit(cls, texts: Iterable[str]) -> BagOfWords:
         """With the words that most of the texts hold."""
-        counts = Counter(word for text in texts for word in _words(text))
+        counts = Counter(word for text in texts for word in words_of(text))
         if not counts:
             raise UserError("The training texts hold no words to make a vocabulary from.")
         return cls(sorted(sorted(counts, key=lambda word: (-counts[word], word))[:MAX_WORDS]))
@@ -33,11 +33,11 @@ class BagOfWords:
     def encode(self, items: Sequence[str]) -> np.ndarray:
         present = np.zeros((len(items), len(self._columns)), dtype=np.float32)
         for row, text in enumerate(items):
-            present[row, [self._columns[word] for word in _words(text) if word in self._columns]] = 1
+            present[row, [self._columns[word] for word in words_of(text) if word in self._columns]] = 1
         return unit_rows(present)
 
 
-def _words(text: str) -> set[str]:
+def words_of(text: str) -> set[str]:
     # Cut at spaces and punctuation. `\w+` would also cut at the vowel signs of Indic scripts.
     folded = unicodedata.normalize("NFKC", text).casefold()
     return {word.strip("'-") for word in re.split(r"""[\s,;:.!?|/"#()\[\]{}\u3001\u3002]+""", folded)} - {""}

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from csan_dist.retrieval.metrics import Curve, Scores
-from csan_dist.tracking.records import Epoch
+from csan_dist.tracking.records import Cluster, Epoch
 from csan_dist.tuning.campaign import Dimension
 
 Arguments = ParamSpec("Arguments")
@@ -85,6 +85,18 @@ def per_class(scores: Scores) -> Figure:
         panel.set_xticks(range(len(names)), map(_literal, names), rotation=60, ha="right", rotation_mode="anchor")
     panel.set(ylabel="MAP", ylim=(0, 1), xlabel="class, best first")
     figure.legend(loc="outside upper right", ncols=2)
+    return figure
+
+
+@_picture
+def cluster_sizes(clusters: Sequence[Cluster]) -> Figure:
+    figure, (panel,) = _panels(1, 1)
+    panel.bar(range(len(clusters)), [cluster.size for cluster in clusters], color="C7", alpha=0.5, label="all")
+    if any(cluster.in_main_class for cluster in clusters):
+        panel.bar(range(len(clusters)), [cluster.in_main_class for cluster in clusters], label="of its main class")
+        panel.legend()
+    panel.set(xlabel="cluster", ylabel="images")
+    panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     return figure
 
 

@@ -1,18 +1,20 @@
-"""The report of a run, a campaign or a comparison."""
+"""The report of a run, a campaign, a comparison or a clustering."""
 
 from collections.abc import Iterator
 
 import numpy as np
 from pydantic import BaseModel
 
+from csan_dist.placement import lasting
 from csan_dist.reports import plots, tables
+from csan_dist.reports.clusters import clustering_sections
 from csan_dist.reports.page import Section, render
 from csan_dist.retrieval.metrics import Scores
 from csan_dist.retrieval.model import RetrievalModel
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.lease import hold
 from csan_dist.tracking.mirror import mirroring
-from csan_dist.tracking.records import ComparisonSpec, Outcome, RunSpec
+from csan_dist.tracking.records import ClusteringSpec, ComparisonSpec, Outcome, RunSpec
 from csan_dist.tracking.store import Store, storage_at
 from csan_dist.tuning.campaign import Dimension
 from csan_dist.tuning.results import run_name, summarise
@@ -34,13 +36,18 @@ def report(run: Address, *, out: Address | None = None, storage: Address | None 
     folder = by_name if by_name.exists() else by_path
     if not folder.exists():
         raise UserError(f"There is no run at {by_path.location}, and none of that name in {storage_at(storage)}.")
-    copy = Location.of(out) if out else None
+    copy = lasting(out) if out else None
     if copy:
-        copy.refuse_if_occupied()
+        copy.refuse_unless_new_file()
     spec, outcome = folder.spec(), folder.outcome()
     if outcome is None or outcome.status != "FINISHED":
         raise UserError(f"{folder.location} has not finished. Start it again by its name first.")
-    sections = _comparison(folder, spec) if isinstance(spec, ComparisonSpec) else _run(folder, spec, outcome)
+    if isinstance(spec, ClusteringSpec) and outcome.clustering:
+        sections = clustering_sections(folder, spec, outcome.clustering, _dataset_of(spec))
+    elif isinstance(spec, ComparisonSpec):
+        sections = _comparison(folder, spec)
+    else:
+        sections = _run(folder, folder.run_spec(), outcome)
     page = render(f"{spec.kind.capitalize()} {folder.location.name}", list(sections))
     if copy:
         copy.write(page)
@@ -49,6 +56,15 @@ def report(run: Address, *, out: Address | None = None, storage: Address | None 
         if mirrored := folder.mirrored():
             folder.set_mirrored(mirrored.model_copy(update={"outcome_time": None}))
     return Report(report=str(copy or folder.report))
+
+
+def _dataset_of(spec: RunSpec | ClusteringSpec) -> Dataset | None:
+    """Unless it has since been moved or changed."""
+    try:
+        dataset = Dataset.open(spec.dataset)
+    except (UserError, OSError):
+        return None
+    return dataset if dataset.manifest.fingerprint == spec.fingerprint else None
 
 
 def _run(folder: RunFolder, spec: RunSpec, outcome: Outcome) -> Iterator[Section]:
@@ -84,12 +100,8 @@ def _score_row(split: str, scores: Scores) -> list[object]:
 
 def _common_space(folder: RunFolder, spec: RunSpec, split: str) -> Section:
     title = "The common space"
-    try:
-        dataset = Dataset.open(spec.dataset)
-    except (UserError, OSError) as error:
-        return Section(title, f"Left out, as the dataset cannot be read: {error}")
-    if dataset.manifest.fingerprint != spec.fingerprint:
-        return Section(title, f"Left out, as {spec.dataset} now holds other data.")
+    if (dataset := _dataset_of(spec)) is None:
+        return Section(title, f"Left out, as {spec.dataset} cannot be read or now holds other data.")
     labels, model = dataset.labels(split), RetrievalModel.load(folder.model)
     rows = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(labels.labelled))[:_EMBEDDED_PAIRS])
     parts = list(dataset.features(split, rows))

@@ -1,12 +1,11 @@
 """A comparison as text, Markdown, LaTeX or CSV. Users' names stay text in each."""
 
-import csv
-import io
 import re
 from collections.abc import Callable
 
 from csan_dist.reports.text import aligned
 from csan_dist.tuning.results import MEASURES, Comparison, Row
+from data_loaders.spreadsheets import delimited
 
 HEADER = ["Dataset", "Method", *MEASURES.values(), "Val", "Seconds", "Gap to best (95% interval)"]
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
@@ -46,17 +45,14 @@ def as_latex(comparison: Comparison) -> str:
 
 def as_csv(comparison: Comparison) -> str:
     """A number in each cell, unrounded."""
-    keys, out = [*MEASURES, "val_map", "seconds"], io.StringIO()
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(
+    keys = [*MEASURES, "val_map", "seconds"]
+    lines: list[list[object]] = [
         ["dataset", "method", "runs", "failed", *keys, *(f"{k}_sd" for k in keys), "gap", "gap_low", "gap_high"]
-    )
+    ]
     for row in comparison.rows:
-        # A spreadsheet runs a cell that starts like a formula, unless a quote leads it.
-        names = [re.sub(r"^(?=[=+\-@\s])", "'", name) for name in (row.dataset, row.method)]
         figures = [*map(row.mean.get, keys), *map(row.deviation.get, keys), *(row.gap or [None] * 3)]
-        writer.writerow([*names, row.runs, row.failed, *figures])
-    return out.getvalue().rstrip("\n")
+        lines.append([row.dataset, row.method, row.runs, row.failed, *figures])
+    return delimited(lines).rstrip("\n")
 
 
 FORMATS: dict[str, Callable[[Comparison], str]] = {

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from csan_dist.placement import lasting
 from csan_dist.retrieval import approximate as approximate_search
 from csan_dist.retrieval.model import RetrievalModel
 from csan_dist.retrieval.nearest import as_floats
@@ -16,7 +17,7 @@ from csan_dist.searching.gallery import Gallery, read_gallery
 from csan_dist.searching.index import CARD, ITEMS, MODEL, IndexCard, vector_file
 from data_loaders.errors import UserError, redact, unknown
 from data_loaders.pairs import MODALITIES, Modality, Role
-from data_loaders.storage import Address, Location
+from data_loaders.storage import Address
 
 MOST_BYTES = 64 << 30
 
@@ -35,7 +36,7 @@ def build_index(
 
     With `approximate`, FAISS answers queries, at a recall that is measured here.
     """
-    target = Location.of(out)
+    target = lasting(out)
     target.refuse_if_occupied()
     if modality not in (None, *MODALITIES):
         raise unknown("modality", str(modality), MODALITIES)

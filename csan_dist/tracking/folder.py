@@ -7,13 +7,19 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from csan_dist.retrieval.model_card import CARD
-from csan_dist.tracking.records import FORMAT, ComparisonSpec, Epoch, Mirrored, Outcome, RunSpec, Spec
+from csan_dist.tracking.records import FORMAT, ClusteringSpec, ComparisonSpec, Epoch, Mirrored, Outcome, RunSpec, Spec
 from data_loaders.errors import UserError
-from data_loaders.storage import Location, check_format
+from data_loaders.storage import Location, check_format, parsed
 
 SPEC = "run.json"
 BEST_CONFIG = "best.yaml"
 _CHILDREN = "trials"
+_SPECS: dict[str, type[Spec]] = {
+    "run": RunSpec,
+    "campaign": RunSpec,
+    "comparison": ComparisonSpec,
+    "clustering": ClusteringSpec,
+}
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,11 @@ class RunFolder:
         """Each test pair's AP, for paired comparisons."""
         return self.location / "test-precisions.json"
 
+    @property
+    def assignments(self) -> Location:
+        """A clustering's table of id and cluster."""
+        return self.location / "clusters.parquet"
+
     def child(self, name: str) -> RunFolder:
         """A trial of a campaign, or a run of a comparison."""
         return RunFolder(self.location / _CHILDREN / name)
@@ -63,11 +74,11 @@ class RunFolder:
     def children(self) -> list[RunFolder]:
         return [child for child in map(self.child, (self.location / _CHILDREN).names()) if child.exists()]
 
-    def spec(self) -> RunSpec | ComparisonSpec:
+    def spec(self) -> Spec:
         header = (self.location / SPEC).read_json()
-        kind = header.get("kind") if header.get("kind") in ("campaign", "comparison") else "run"
+        kind = next((kind for kind in _SPECS if isinstance(header, dict) and header.get("kind") == kind), "run")
         check_format(header, kind, FORMAT, self.location)
-        return (ComparisonSpec if kind == "comparison" else RunSpec).model_validate(header)
+        return parsed(self.location / SPEC, _SPECS[kind], header)
 
     def run_spec(self) -> RunSpec:
         spec = self.spec()
@@ -102,7 +113,7 @@ class RunFolder:
 
     def journal(self, after: int = 0) -> list[Epoch]:
         """A file per epoch, since object stores cannot append."""
-        return [Epoch.model_validate(self._piece(n).read_json()) for n in self._journalled() if n > after]
+        return [parsed(self._piece(n), Epoch) for n in self._journalled() if n > after]
 
     def append(self, epoch: Epoch) -> None:
         self._piece(epoch.epoch).write_json(epoch.model_dump())
@@ -115,7 +126,7 @@ class RunFolder:
 
     def outcome(self) -> Outcome | None:
         file = self.location / "outcome.json"
-        return Outcome.model_validate(file.read_json()) if file.is_file() else None
+        return parsed(file, Outcome) if file.is_file() else None
 
     def set_outcome(self, outcome: Outcome | None) -> None:
         file = self.location / "outcome.json"
@@ -126,7 +137,7 @@ class RunFolder:
 
     def mirrored(self) -> Mirrored | None:
         file = self.location / "mlflow.json"
-        return Mirrored.model_validate(file.read_json()) if file.is_file() else None
+        return parsed(file, Mirrored) if file.is_file() else None
 
     def set_mirrored(self, mirrored: Mirrored) -> None:
         (self.location / "mlflow.json").write_json(mirrored.model_dump())

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import logging
+import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from csan_dist.tracking.background import in_background
@@ -13,6 +15,7 @@ from csan_dist.tracking.folder import BEST_CONFIG, RunFolder
 from csan_dist.tracking.records import Epoch, Mirrored, Outcome, Spec
 from csan_dist.tracking.store import Store
 from data_loaders.errors import first_line
+from data_loaders.storage import Location
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -99,11 +102,17 @@ class Mirror:
                 from csan_dist.tracking.registering import register  # Imports torch.
 
                 model_uri = register(client, run, self._folder.model, spec.registered_name, headline)
+        if clustering := outcome.clustering:
+            numbers = clustering.model_dump(include={"acc", "nmi", "objective"}, exclude_none=True)
+            client.log_batch(run_id, _metrics(numbers, outcome.time, 0))
+            client.log_dict(run_id, clustering.model_dump(), "clusters.json")
         if outcome.winner:
             winner = self._folder.child(outcome.winner).run_spec()
             client.log_dict(run_id, winner.as_config(), BEST_CONFIG)
-        if self._folder.report.is_file():
-            client.log_text(run_id, self._folder.report.read().decode(), self._folder.report.name)
+        for file in filter(Location.is_file, (self._folder.report, self._folder.assignments)):
+            with tempfile.TemporaryDirectory() as scratch:
+                Path(scratch, file.name).write_bytes(file.read())
+                client.log_artifacts(run_id, scratch)
         if outcome.error:
             client.set_tag(run_id, "csan.error", outcome.error[:1000])
         elif "csan.error" in run.data.tags:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from csan_dist.retrieval.metrics import Scores
+from data_loaders.pairs import Modality
 
 FORMAT = 1
 
@@ -16,6 +17,7 @@ class Spec(BaseModel, frozen=True):
     """What was asked for. Written once, when a name is first used."""
 
     format: int = FORMAT
+    kind: str
     uid: str = Field(default_factory=lambda: uuid.uuid4().hex)
     """Tells this run from any other of the same name, also in MLflow."""
     started: float = Field(default_factory=time.time)
@@ -65,6 +67,49 @@ class ComparisonSpec(Spec, frozen=True):
         return self.model_dump(include={"kind", "datasets", "variants", "seeds"})
 
 
+class ClusteringSpec(Spec, frozen=True):
+    kind: Literal["clustering"] = "clustering"
+    dataset: str
+    fingerprint: str
+    tags: str | None
+    """The fingerprint of the tag words, if there are any."""
+    k: int
+    expansion: Literal["words", "images", "none"]
+    modality: Modality | None
+    restarts: int
+    seed: int
+
+    def identity(self) -> dict[str, Any]:
+        settings = self.model_dump(include={"kind", "k", "expansion", "restarts", "seed"})
+        data = {"data_fingerprint": self.fingerprint, "tags_fingerprint": self.tags}
+        return settings | {"method": "kapc", "modality": self.modality or "both"} | data
+
+    def params(self) -> dict[str, Any]:
+        return self.identity() | {"dataset": self.dataset}
+
+
+class Cluster(BaseModel, frozen=True):
+    cluster: int
+    size: int
+    tags: dict[str, float]
+    """The most telling first, each with the share of the cluster's images that have it."""
+    main_class: str | None
+    in_main_class: int
+
+
+class Clustering(BaseModel, frozen=True):
+    images: int
+    scored: int
+    """The images with exactly one class, on which `acc` and `nmi` are measured."""
+    acc: float | None
+    nmi: float | None
+    objective: float
+    objectives: list[float]
+    """Of each start, and last of their consensus."""
+    clusters: list[Cluster]
+    notes: list[str]
+
+
 class Epoch(BaseModel, frozen=True):
     epoch: int
     val_map: float
@@ -95,6 +140,7 @@ class Outcome(BaseModel, frozen=True):
     """A trial that its campaign stopped for good."""
     winner: str | None = None
     """A campaign's best trial."""
+    clustering: Clustering | None = None
 
 
 class Mirrored(BaseModel, frozen=True):

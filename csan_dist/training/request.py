@@ -9,7 +9,7 @@ from csan_dist.tracking.records import RunSpec
 from csan_dist.training.config_files import lower_keys, read_yaml
 from csan_dist.training.data import shape_of
 from data_loaders.dataset import Dataset
-from data_loaders.errors import UserError
+from data_loaders.errors import UserError, whole_number
 from data_loaders.plan import LANES
 from data_loaders.storage import Address
 
@@ -34,9 +34,7 @@ def make_spec(
     from_file = read_yaml(config) if config else {}
     method = str(method or from_file.get("method", "csan")).lower()
     recipe = str(recipe or from_file.get("recipe", "default")).lower()
-    seed = from_file.get("seed", 0) if seed is None else seed
-    if not str(seed).isdecimal() or int(seed) >= 2**32:
-        raise UserError(f"The seed must be a whole number from 0 to {2**32 - 1}, not {seed}.")
+    seed = whole_number("The seed", from_file.get("seed", 0) if seed is None else seed, 0, 2**32 - 1)
     overrides = {key: value for key, value in from_file.items() if key not in _CONFIG_KEYS} | lower_keys(settings or {})
     chosen = get_method(method).configure(recipe, overrides).for_data(shape_of(dataset, dataset.labels("train")))
     return RunSpec(

@@ -1,0 +1,1 @@
+"""KAPC: groups tagged images without labels. See docs/clustering.md."""

@@ -1,0 +1,56 @@
+"""The report of a clustering."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import pyarrow.parquet as pq
+
+from csan_dist.reports import plots
+from csan_dist.reports.page import Card, Section
+from csan_dist.reports.thumbnails import thumbnail
+from csan_dist.tracking.folder import RunFolder
+from csan_dist.tracking.records import Clustering, ClusteringSpec
+from data_loaders.dataset import Dataset
+
+_PICTURED_CLUSTERS, _PICTURES_EACH = 60, 5
+
+
+def clustering_sections(
+    folder: RunFolder, spec: ClusteringSpec, result: Clustering, dataset: Dataset | None
+) -> Iterator[Section]:
+    scores = {"Images": f"{result.images:,}", "Clusters": spec.k, "Objective": f"{result.objective:.4f}"}
+    if result.scored:
+        scores |= {"Labelled": f"{result.scored:,}", "ACC": f"{result.acc:.3f}", "NMI": f"{result.nmi:.3f}"}
+    about = " ".join([f"KAPC on {spec.dataset} (data {spec.fingerprint}).", *result.notes])
+    yield Section("Scores", about, table=[list(scores), list(scores.values())])
+    rows = [
+        [
+            cluster.cluster,
+            f"{cluster.size:,}",
+            *([f"{cluster.main_class or '-'} ({cluster.in_main_class:,})"] if result.scored else []),
+            ", ".join(f"{tag} {share:.0%}" for tag, share in cluster.tags.items()),
+        ]
+        for cluster in result.clusters
+    ]
+    header = ["Cluster", "Images", *(["Main class"] if result.scored else []), "Top tags" if spec.tags else ""]
+    note = "Beside each tag is the share of the cluster's images that have it." if spec.tags else ""
+    yield Section("Clusters", note, plots.cluster_sizes(result.clusters), [header, *rows])
+    if dataset and "path" in dataset.extra_columns():
+        yield from _examples(folder, result, dataset)
+    starts = [[number, f"{objective:.5f}"] for number, objective in enumerate(result.objectives, start=1)]
+    starts[-1][0] = "their consensus"
+    yield Section("Restarts", "The highest objective was kept.", table=[["Start", "Objective"], *starts])
+    yield Section("Settings", table=[["Setting", "Value"], *spec.identity().items()])
+
+
+def _examples(folder: RunFolder, result: Clustering, dataset: Dataset) -> Iterator[Section]:
+    with folder.assignments.open() as file:
+        assigned = pq.ParquetFile(file).read().to_pydict()
+    members = defaultdict(list)
+    for name, number, path in zip(assigned["id"], assigned["cluster"], dataset.column("path"), strict=True):
+        members[number].append((name, path))
+    for cluster in result.clusters[:_PICTURED_CLUSTERS]:
+        spread = members[cluster.cluster][:: max(1, cluster.size // _PICTURES_EACH)][:_PICTURES_EACH]
+        cards = [Card(thumbnail(path), name, "") for name, path in spread]
+        if any(card.picture for card in cards):
+            yield Section(f"Cluster {cluster.cluster}", ", ".join(cluster.tags), cards=cards)
