@@ -79,8 +79,11 @@ def cpu_workers(count: int) -> Iterator[int]:
 
 def _refuse_beyond(capacity: dict[str, float], workers: int, device: str) -> None:
     if workers > capacity[device]:
+        hint = (
+            "" if is_private() else "\nIf it scales up on demand, give a range that starts lower, or add nodes first."
+        )
         raise UserError(
-            f"{workers} workers need {workers} {device}s, but the cluster has at most {capacity[device]:.0f}."
+            f"{workers} workers need {workers} {device}s, but the cluster has at most {capacity[device]:.0f}.{hint}"
         )
 
 

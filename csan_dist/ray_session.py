@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from data_loaders.errors import UserError
+from data_loaders.errors import UserError, redact
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ def ray_session(*, dashboard: bool = False) -> Iterator[None]:
         if address:
             try:
                 ray.init(address, logging_level=logging.WARNING)
-            except ConnectionError as error:
+            except (ConnectionError, ValueError) as error:
                 raise UserError(f"Cannot reach the Ray cluster at {address}: {error}") from None
             yield
         else:
@@ -68,6 +68,11 @@ def _cluster_at_hand() -> str | None:
     from ray._private.utils import read_ray_address
 
     if address := os.environ.get("RAY_ADDRESS"):
+        if address.startswith("http"):
+            raise UserError(
+                f"RAY_ADDRESS is a dashboard, {redact(address)}, which only takes jobs.\n"
+                "Send this command with `ray job submit`, or set RAY_ADDRESS=local to run it here."
+            )
         return None if address == "local" else address
     # `ray start` leaves its address in a file, which outlives a cluster that was killed.
     if address := read_ray_address():
@@ -86,7 +91,9 @@ def _private_cluster(dashboard: bool) -> Iterator[None]:
 
     logger.info("Starting a private Ray cluster on this machine")
     home = Path.home()
-    reaches_out, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    # Ray reads these on import. Under `uv run` it would copy the working folder, data and all, for its workers.
+    switches = {name: getattr(ray_constants, name) for name in ("ENABLE_RAY_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV")}
+    vars(ray_constants).update(dict.fromkeys(switches, False))
     variables = _PRIVATE_CLUSTER | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     tokens = ray._raylet.AuthenticationTokenLoader.instance()
     tokens.reset_cache()
@@ -106,7 +113,7 @@ def _private_cluster(dashboard: bool) -> Iterator[None]:
             finally:
                 ray.shutdown(wait_for_processes=True)
     finally:
-        ray_constants.ENABLE_RAY_CLUSTER = reaches_out
+        vars(ray_constants).update(switches)
         tokens.reset_cache()
 
 

@@ -84,7 +84,8 @@ def cluster_images(
         with needs_extra("kapc"):
             from csan_dist.clustering.wordnet import locate_wordnet
         locate_wordnet()
-    with attempt(folder, wanted, store, None if workers is None else cpu_workers(workers)) as (is_due, on_ray):
+    cluster = None if workers is None else cpu_workers(workers)
+    with attempt(folder, wanted, store, cluster, experiment) as (is_due, on_ray):
         if is_due:
             _cluster(wanted, folder, opened, ids, words, on_ray)
         target.write(_table(folder, target))

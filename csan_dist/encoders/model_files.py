@@ -5,7 +5,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import get_cached_repo_tree, snapshot_download
+from huggingface_hub.errors import CachedRepoTreeNotFoundError
 
 from data_loaders.errors import UserError, first_line
 
@@ -34,11 +35,12 @@ def locate_model(name: str, revision: str | None) -> tuple[Path, str, str]:
     download = partial(snapshot_download, name, allow_patterns=list(MODEL_FILES), ignore_patterns=list(OTHER_RUNTIMES))
     if revision:
         # A recorded commit never changes, so a query need not tell the Hub that it is being made.
-        with suppress(OSError, ValueError):
+        with suppress(OSError, ValueError, CachedRepoTreeNotFoundError):
+            get_cached_repo_tree(name, revision=revision)  # Without its listing, a part would pass for the whole.
             return Path(download(revision=revision, local_files_only=True)), name, revision
     try:
         snapshot = download(revision=revision or asked or None)
-    except (OSError, ValueError) as error:
+    except Exception as error:  # A proxy's and the transfer client's errors have no common type.
         raise UserError(
             f"The encoder {name!r} is not a folder, and could not be fetched from huggingface.co.\n{first_line(error)}"
         ) from None

@@ -53,8 +53,7 @@ def report(run: Address, *, out: Address | None = None, storage: Address | None 
         copy.write(page)
     with hold(folder.location), mirroring(folder, Store.of(folder.storage), first_after=3600):
         folder.report.write(page)
-        if mirrored := folder.mirrored():
-            folder.set_mirrored(mirrored.model_copy(update={"outcome_time": None}))
+        folder.mirror_again()
     return Report(report=str(copy or folder.report))
 
 

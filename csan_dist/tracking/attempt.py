@@ -22,11 +22,17 @@ _MIRROR_DELAY_IN_PROCESS = 10.0
 
 @contextmanager
 def attempt(
-    folder: RunFolder, wanted: Spec, store: Store | None, cluster: AbstractContextManager[Cluster] | None
+    folder: RunFolder,
+    wanted: Spec,
+    store: Store | None,
+    cluster: AbstractContextManager[Cluster] | None,
+    experiment: str | None,
+    register: str | None = None,
 ) -> Iterator[tuple[bool, Cluster | None]]:
     """Hold the folder, mirror it to MLflow, and record a failure. Yields whether work is due, and where it runs.
 
-    The cluster is only entered if there is training left to do, and before anything is written.
+    The cluster is only entered if there is work left to do, and before anything is written.
+    `experiment` and `register` are the names that the user gave, if any.
     """
     folder.refuse_other_than(wanted)
     with ExitStack() as stack:
@@ -35,6 +41,7 @@ def attempt(
         )
         stack.enter_context(hold(folder.location))
         folder.adopt(wanted)
+        folder.rename(experiment, register)
         is_due = not folder.is_finished()
         if is_due:
             logger.info("Recording in %s", folder.location)

@@ -111,6 +111,15 @@ class RunFolder:
         if not self.exists():
             (self.location / SPEC).write_json(wanted.model_dump(), durable=True)
 
+    def rename(self, experiment: str | None, registered_name: str | None) -> None:
+        """Names given to a later attempt count too, but a run that has reached MLflow stays in its experiment."""
+        spec, mirrored = self.spec(), self.mirrored()
+        given = {"experiment": None if mirrored else experiment, "registered_name": registered_name}
+        renamed = spec.model_copy(update={key: name for key, name in given.items() if name})
+        if renamed != spec:
+            self.mirror_again()
+            (self.location / SPEC).write_json(renamed.model_dump(), durable=True)
+
     def journal(self, after: int = 0) -> list[Epoch]:
         """A file per epoch, since object stores cannot append."""
         return [parsed(self._piece(n), Epoch) for n in self._journalled() if n > after]
@@ -141,6 +150,10 @@ class RunFolder:
 
     def set_mirrored(self, mirrored: Mirrored) -> None:
         (self.location / "mlflow.json").write_json(mirrored.model_dump())
+
+    def mirror_again(self) -> None:
+        if mirrored := self.mirrored():
+            self.set_mirrored(mirrored.model_copy(update={"outcome_time": None}))
 
     def _piece(self, epoch: int) -> Location:
         return self.location / "journal" / f"{epoch:06d}.json"

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
+import re
 import tempfile
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,14 +30,19 @@ _UID_TAG = "csan.uid"
 _EPOCHS_PER_REQUEST = 40  # A request takes at most 1,000 metrics, and an epoch must not span two.
 _SECONDS_BETWEEN_PASSES = 5.0
 _LAST_PASS_SECONDS = 600.0
+_LAST_TRIES = 3
 
 
 class Mirror:
-    def __init__(self, folder: RunFolder, store: Store, parent_id: str | None = None) -> None:
-        self._folder, self._store, self._parent_id = folder, store, parent_id
+    def __init__(self, folder: RunFolder, store: Store, parent: Run | None = None) -> None:
+        self._folder, self._store, self._parent = folder, store, parent
         self._children: dict[RunFolder, Mirror] = {}
         self._run: Run | None = None
         self._last_epoch = 0
+
+    @property
+    def has_arrived(self) -> bool:
+        return self._run is not None
 
     def is_current(self) -> bool:
         mirrored, outcome = self._folder.mirrored(), self._folder.outcome()
@@ -50,31 +58,34 @@ class Mirror:
         spec, outcome = self._folder.spec(), self._folder.outcome()
         with self._store.turn():
             client = self._store.client()
-            run = self._run or self._open_run(client, spec)
+            if (run := self._run or self._open_run(client, spec)) is None:
+                return
             epochs = self._folder.journal(after=self._last_epoch)
             for start in range(0, len(epochs), _EPOCHS_PER_REQUEST):
                 some = epochs[start : start + _EPOCHS_PER_REQUEST]
                 client.log_batch(run.info.run_id, [metric for epoch in some for metric in _epoch_metrics(epoch)])
                 self._last_epoch = some[-1].epoch
         for child in self._folder.children():
-            self._children.setdefault(child, Mirror(child, self._store, run.info.run_id)).push()
+            self._children.setdefault(child, Mirror(child, self._store, run)).push()
         if outcome:
             with self._store.turn():
                 self._close_run(client, run, spec, outcome)
 
-    def _open_run(self, client: MlflowClient, spec: Spec) -> Run:
+    def _open_run(self, client: MlflowClient, spec: Spec) -> Run | None:
+        """None if the user has deleted the finished run there."""
         from mlflow.entities import Param, ViewType
 
-        experiment = _experiment_id(client, spec.experiment, self._store)
-        found = client.search_runs([experiment], f"tags.`{_UID_TAG}` = '{spec.uid}'", ViewType.ALL)
         tags = {_UID_TAG: spec.uid, "csan.folder": str(self._folder.location)}
-        if self._parent_id:
-            tags["mlflow.parentRunId"] = self._parent_id
-        run = (
-            found[0]
-            if found
-            else client.create_run(experiment, int(spec.started * 1000), tags, self._folder.location.name)
-        )
+        if self._parent:
+            tags["mlflow.parentRunId"], experiments = self._parent.info.run_id, [self._parent.info.experiment_id]
+        else:
+            experiments = list(_experiment_ids(client, spec.experiment, self._store))
+        found = client.search_runs(experiments, f"tags.`{_UID_TAG}` = '{spec.uid}'", ViewType.ALL)
+        run = next((run for run in found if run.info.lifecycle_stage == "active"), None)
+        if run is None:
+            if any(deleted.info.status == "FINISHED" for deleted in found):
+                return None
+            run = client.create_run(experiments[-1], int(spec.started * 1000), tags, self._folder.location.name)
         client.log_batch(
             run.info.run_id, params=[Param(key, str(value)[:6000]) for key, value in spec.params().items()]
         )
@@ -131,37 +142,53 @@ def mirroring(folder: RunFolder, store: Store | None, *, first_after: float) -> 
         return
     mirror = Mirror(folder, store)
 
+    def failure() -> str | None:
+        try:
+            mirror.push()
+        except Exception as error:
+            return f"MLflow at {store} failed: {cause_of(error)}"
+        return None
+
     def keep_up(ended: threading.Event) -> None:
-        delay, failing = first_after, False
-        while True:
-            is_last = ended.wait(delay)
-            try:
-                mirror.push()
-                failing = False
-            except Exception as error:
-                if is_last or not failing:
-                    then = "Run `csan sync` once it is back" if is_last else "Training goes on"
-                    logger.warning("MLflow at %s failed: %s\n%s; nothing is lost.", store, first_line(error), then)
-                failing = True
-            if is_last:
-                return
-            delay = _SECONDS_BETWEEN_PASSES
+        delay, failed = first_after, None
+        while not ended.wait(delay):
+            before, failed, delay = failed, failure(), _SECONDS_BETWEEN_PASSES
+            if failed and not before:
+                logger.warning("%s\nThe run goes on; nothing is lost.", failed)
+        # A model is a hundred requests, none of which is retried. A server that never answered gets one try.
+        for pause in range(_LAST_TRIES):
+            time.sleep(pause)
+            if not (failed := failure()) or not mirror.has_arrived:
+                break
+        if failed:
+            logger.warning("%s\nRun `csan sync` once that is mended; nothing is lost.", failed)
 
     with in_background(keep_up, _LAST_PASS_SECONDS):
         yield
 
 
-def _experiment_id(client: MlflowClient, name: str, store: Store) -> str:
+def cause_of(error: Exception) -> str:
+    line = first_line(error)
+    if re.search(r"\b403\b|PERMISSION_DENIED", line):
+        return f"{line}\nAsk for the right to edit, or give the same --name with your own --experiment and --register."
+    return line
+
+
+def _experiment_ids(client: MlflowClient, name: str, store: Store) -> Iterator[str]:
+    """The last is the one to use. A deleted experiment keeps its name and takes no runs, so NAME-2 follows it."""
     from mlflow.exceptions import MlflowException
 
-    if (experiment := client.get_experiment_by_name(name)) is None:
-        try:
-            return str(client.create_experiment(name, store.artifacts))
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_ALREADY_EXISTS":
-                raise
-            experiment = client.get_experiment_by_name(name)
-    return str(experiment.experiment_id)
+    for candidate in itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2))):
+        if (experiment := client.get_experiment_by_name(candidate)) is None:
+            try:
+                client.create_experiment(candidate, store.artifacts)
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                    raise
+            experiment = client.get_experiment_by_name(candidate)
+        yield experiment.experiment_id
+        if experiment.lifecycle_stage == "active":
+            return
 
 
 def _epoch_metrics(epoch: Epoch) -> list[Metric]:
@@ -169,8 +196,8 @@ def _epoch_metrics(epoch: Epoch) -> list[Metric]:
     return _metrics(numbers | {f"loss_{name}": value for name, value in epoch.losses.items()}, epoch.time, epoch.epoch)
 
 
-def _metrics(numbers: Mapping[str, float], time: float, step: int) -> list[Metric]:
+def _metrics(numbers: Mapping[str, float], when: float, step: int) -> list[Metric]:
     from mlflow.entities import Metric
 
     # The journal's own time: MLflow drops a metric that it already holds with the same time, step and value.
-    return [Metric(name, float(value), int(time * 1000), step) for name, value in numbers.items()]
+    return [Metric(name, float(value), int(when * 1000), step) for name, value in numbers.items()]

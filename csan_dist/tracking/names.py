@@ -6,6 +6,7 @@ import uuid
 
 from csan_dist.tracking.folder import SPEC
 from csan_dist.tracking.lease import LEASES
+from csan_dist.tracking.relocation import ARTIFACTS
 from data_loaders.errors import UserError
 from data_loaders.storage import Location
 
@@ -18,7 +19,7 @@ def run_location(storage: Location, name: str | None, stem: str) -> Location:
     """The folder of the named run, or of a new one. It never lands on a folder that is something else."""
     if name is None:
         name = f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
-    elif not re.fullmatch(r"\w[\w.-]{0,199}", name) or name.startswith(("mlflow.", "mlflow-artifacts")):
+    elif not re.fullmatch(r"\w[\w.-]{0,199}", name) or name.startswith(("mlflow.", ARTIFACTS)):
         raise UserError(
             f"A run's name has only letters, digits, '.', '_' and '-', and is not MLflow's, unlike {name!r}."
         )

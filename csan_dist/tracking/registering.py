@@ -43,11 +43,14 @@ def register(client: MlflowClient, run: Run, folder: Location, name: str, scores
             {m: [made.get("name"), made.get("revision")] for m, made in model.card.encoders.items()}
         ),
     }
-    logged = client.create_logged_model(experiment_id, "model", run_id, tags=tags)
-    with tempfile.TemporaryDirectory() as scratch:
-        client.log_model_artifacts(logged.model_id, _package(model, Path(scratch), run_id, logged.model_id))
-    client.finalize_logged_model(logged.model_id, "READY")
-    client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, model.card.epoch)])
+    if uploaded := client.get_run(run_id).outputs.model_outputs:
+        logged = client.get_logged_model(uploaded[0].model_id)
+    else:
+        logged = client.create_logged_model(experiment_id, "model", run_id, tags=tags)
+        with tempfile.TemporaryDirectory() as scratch:
+            client.log_model_artifacts(logged.model_id, _package(model, Path(scratch), run_id, logged.model_id))
+        client.finalize_logged_model(logged.model_id, "READY")
+        client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, model.card.epoch)])
     try:
         client.create_registered_model(name)
     except MlflowException as error:

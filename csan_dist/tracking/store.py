@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import shlex
 import shutil
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import quote, unquote
 
 from filelock import FileLock
 
+from csan_dist.tracking.relocation import ARTIFACTS, follow_move
 from data_loaders.errors import UserError, redact
 from data_loaders.storage import Address, Location
 
@@ -56,13 +59,19 @@ class Store:
     @classmethod
     def of(cls, storage: Location) -> Store | None:
         """MLFLOW_TRACKING_URI, else a database in local storage. Remote storage has none of its own."""
-        uri = os.environ.get("MLFLOW_TRACKING_URI") or (f"{_SQLITE}{storage}/mlflow.db" if storage.is_local else None)
-        if uri is None:
-            return None
-        if not uri.startswith(_SQLITE):
-            return cls(uri, None if uri.startswith(("http", "databricks")) else str(storage / "mlflow-artifacts"))
-        database = Path(uri.removeprefix(_SQLITE)).resolve()
-        return cls(f"{_SQLITE}{database}", str(database.with_name("mlflow-artifacts")))
+        if not (uri := os.environ.get("MLFLOW_TRACKING_URI")):
+            return cls._at(Path(storage.path, "mlflow.db")) if storage.is_local else None
+        if database := cls(uri, None).database:
+            return cls._at(database.resolve(), "".join(uri.partition("?")[1:]))
+        return cls(uri, None if uri.startswith(("http", "databricks")) else str(storage / ARTIFACTS))
+
+    @classmethod
+    def _at(cls, database: Path, options: str = "") -> Store:
+        """Both paths are read as URIs, in which a few characters have a meaning."""
+        artifacts = database.with_name(ARTIFACTS)
+        if not re.search("[?#%]", str(database)):
+            return cls(f"{_SQLITE}{database}{options}", str(artifacts))
+        return cls(f"{_SQLITE}{quote(str(database))}{options}", artifacts.as_uri())
 
     @classmethod
     def existing(cls, storage: Location) -> Store:
@@ -78,7 +87,9 @@ class Store:
 
     @property
     def database(self) -> Path | None:
-        return Path(self.uri.removeprefix(_SQLITE)) if self.uri.startswith(_SQLITE) else None
+        if not self.uri.startswith(_SQLITE):
+            return None
+        return Path(unquote(self.uri.removeprefix(_SQLITE).partition("?")[0]))
 
     def turn(self) -> AbstractContextManager[object]:
         """One writer at a time for SQLite: processes that create its tables together crash each other."""
@@ -89,7 +100,15 @@ class Store:
         from mlflow import MlflowClient
 
         logging.getLogger("mlflow").setLevel(logging.WARNING)
+        if self.database and self.artifacts:
+            follow_move(self.database, self.artifacts)
         return MlflowClient(self.uri, os.environ.get("MLFLOW_REGISTRY_URI") or self.uri)
+
+    def answers(self) -> bool:
+        with suppress(Exception):
+            self.client().search_experiments(max_results=1)
+            return True
+        return False
 
     def how_to_open(self) -> str:
         if self.database is None:

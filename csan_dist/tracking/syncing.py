@@ -4,9 +4,8 @@ from pydantic import BaseModel
 
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.lease import InUse, hold
-from csan_dist.tracking.mirror import Mirror
-from csan_dist.tracking.registry import refusing
-from csan_dist.tracking.store import Store, prepare_mlflow, storage_at
+from csan_dist.tracking.mirror import Mirror, cause_of
+from csan_dist.tracking.store import Store, storage_at
 from data_loaders.errors import UserError
 from data_loaders.storage import Address
 
@@ -27,18 +26,22 @@ def sync(storage: Address | None = None) -> Synced:
         raise UserError(f"There are no runs at {location}.")
     if store is None:
         raise UserError(f"Set MLFLOW_TRACKING_URI to say where the runs of {location} should go.")
-    runs, busy = {}, []
-    for name in location.names():
-        folder = RunFolder(location / name)
-        mirror = Mirror(folder, store)
-        if (location / name).is_file() or not folder.exists() or mirror.is_current():
-            continue
-        prepare_mlflow()
+    folders = (RunFolder(location / name) for name in location.names() if not (location / name).is_file())
+    runs, busy, failures = {}, [], []
+    for folder in filter(RunFolder.exists, folders):
+        name, mirror = folder.location.name, Mirror(folder, store)
         try:
-            with hold(folder.location), refusing(f"Cannot send {name} to MLflow at {store}"):
-                mirror.push()
+            if not mirror.is_current():
+                with hold(folder.location):
+                    mirror.push()
+                if mirror.has_arrived:
+                    runs[name] = getattr(folder.mirrored(), "run_id", "")
         except InUse:
             busy.append(name)
-        else:
-            runs[name] = getattr(folder.mirrored(), "run_id", "")
+        except Exception as error:  # One run's fault must not hold back the others.
+            failures.append(f"Cannot send {name} to MLflow at {store}: {cause_of(error)}")
+            if not store.answers():
+                raise UserError(failures[-1]) from None
+    if failures:
+        raise UserError(f"{failures[0]}\nRuns sent: {len(runs)}. Not sent: {len(failures)}.")
     return Synced(tracking_uri=str(store), runs=runs, busy=busy)

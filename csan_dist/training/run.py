@@ -83,7 +83,7 @@ def train(
     if left_out:
         logger.info("Leaving out %d unlabelled training rows, which %s cannot use", left_out, wanted.method)
     cluster = None if workers is None else placed(worker_range(workers), root, opened)
-    with attempt(folder, wanted, store, cluster) as (is_due, placement):
+    with attempt(folder, wanted, store, cluster, experiment, register) as (is_due, placement):
         if is_due:
             if placement:
                 from csan_dist.training.on_ray import fit_on_ray

@@ -76,11 +76,10 @@ def compare(
         for variant in variants
     }
     cluster = placed((1, 1), root, *(fold for its_folds in sets.values() for fold in its_folds))
-    with attempt(folder, wanted, store, cluster) as (is_due, placement):
+    with attempt(folder, wanted, store, cluster, experiment) as (is_due, placement):
         if is_due and placement:
-            unregistered = {"registered_name": None, "experiment": folder.spec().experiment}
             for run, (spec, _) in runs.items():
-                run.adopt(spec.model_copy(update=unregistered))
+                run.adopt(spec.model_copy(update={"registered_name": None}))
             _run_all({run: dataset for run, (_, dataset) in runs.items() if not run.is_finished()}, placement)
             folder.set_outcome(Outcome(status="FINISHED", time=time.time()))
     return summarise(folder)

@@ -18,7 +18,7 @@ from ray.tune.search import Searcher
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.records import Outcome, RunSpec
 from csan_dist.tuning.campaign import MOST_TRIALS, Campaign, Dimension
-from csan_dist.tuning.trial import METRIC, PROGRESS, progress_of
+from csan_dist.tuning.trial import METRIC, OBSTACLE, PROGRESS, progress_of
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +45,8 @@ class CampaignSearch(Searcher):
         self._space = {key: _distribution(dimension) for key, dimension in campaign.search.items()}
         self._deadline = time.monotonic() + (campaign.seconds or float("inf"))
         self._running: dict[str, RunFolder] = {}
+        self.obstacle: str | None = None
+        """What would stop every trial alike, such as a full disk or a damaged shard."""
         earlier, start = folder.children(), folder.run_spec()
         self._count = len(earlier)
         self._interrupted = [trial for trial in earlier if not has_ended(trial)]
@@ -68,6 +70,8 @@ class CampaignSearch(Searcher):
         """Nothing to save."""
 
     def suggest(self, trial_id: str) -> dict[str, str] | str:
+        if self.obstacle:
+            return str(Searcher.FINISHED)
         if self._interrupted:
             trial = self._interrupted.pop(0)
             trial.set_outcome(None)
@@ -75,12 +79,16 @@ class CampaignSearch(Searcher):
             return str(Searcher.FINISHED)
         else:
             trial = self._folder.child(f"{self._count:04d}")
-            trial.adopt(self._spec_with(self._next_point() if self._count else {}))
+            spec = self._spec_with(self._next_point() if self._count else {})
+            trial.adopt(spec.model_copy(update={"registered_name": None}))
             self._count += 1
         self._running[trial_id] = trial
         return {"name": trial.location.name}
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        if result and OBSTACLE in result:
+            self.obstacle = result[OBSTACLE]
+            return  # The trial counts as cut off, and will be resumed.
         trial = self._running.pop(trial_id)
         if (outcome := trial.outcome()) is None:
             lost = Outcome(status="FAILED", time=time.time(), error="Its worker kept failing; see Ray's log.")

@@ -17,10 +17,13 @@ from csan_dist.training.group import Group
 from csan_dist.training.loop import fit, load_data
 from csan_dist.training.run import finish
 from data_loaders.dataset import Dataset
+from data_loaders.errors import UserError
+from data_loaders.storage import outlast_outage
 
 METRIC = "val_map"
 """The best so far."""
 PROGRESS = "percent"
+OBSTACLE = "obstacle"
 
 _loaded: dict[tuple[str, ...], WorkerData] = {}
 
@@ -44,9 +47,11 @@ def run_trial(config: dict[str, str], campaign: RunFolder, dataset: Dataset, pla
             fit(spec, folder, lambda: _reused_data(spec, dataset), report)
         else:
             _fit_on_workers(spec, folder, dataset, placement, report)
-        finish(folder, dataset, score_test=False)
+        outlast_outage(lambda: finish(folder, dataset, score_test=False))
     except Diverged as error:
         folder.set_outcome(Outcome(status="FAILED", time=time.time(), error=str(error)))
+    except (UserError, OSError) as error:
+        tune.report({OBSTACLE: str(error)})
 
 
 def _reused_data(spec: RunSpec, dataset: Dataset) -> WorkerData:

@@ -86,11 +86,10 @@ def tune(
     folder = RunFolder(run_location(root, name, f"{plain_name(opened.location.name)}-{plan.method}-tune"))
     # Without Ray's dashboard, the workers of a stopped trial would keep their resources.
     cluster = placed(worker_range(plan.workers), root, opened, dashboard=plan.workers > 1)
-    with attempt(folder, wanted, store, cluster) as (is_due, placement):
+    with attempt(folder, wanted, store, cluster, experiment, register) as (is_due, placement):
         if is_due:
             if placement:
-                unregistered = {"registered_name": None, "experiment": folder.spec().experiment}
-                _search(plan, folder, opened, placement, lambda p: spec_with(p).model_copy(update=unregistered))
+                _search(plan, folder, opened, placement, spec_with)
             _crown(folder, opened)
     return _result(folder)
 
@@ -107,13 +106,15 @@ def _search(
     is_nested = plan.workers > 1
     # A trial that only waits for its workers holds no CPU, or trials could take them all and wait for ever.
     resources = {"memory": 2**20} if is_nested else {"CPU": 1, "GPU": plan.gpu_share if placement.uses_gpu else 0}
+    devices_each = plan.workers if is_nested else resources["GPU"] or 1
     trial = ray_tune.with_parameters(run_trial, campaign=folder, dataset=dataset, placement=placement)
     search = CampaignSearch(plan, folder, spec_with)
     tune_config = ray_tune.TuneConfig(
         search_alg=search,
         scheduler=Pruner(folder) if plan.prune else None,
         num_samples=-1,
-        max_concurrent_trials=placement.devices // plan.workers if is_nested else None,
+        # Without a number, Tune waits for each trial's actor to start before it asks for the next.
+        max_concurrent_trials=int(placement.devices / devices_each),
         reuse_actors=not is_nested,
     )
     # It would complain of each trial that the loggers we switched off wrote nothing.
@@ -127,6 +128,8 @@ def _search(
             verbose=0,
         )
         ray_tune.Tuner(ray_tune.with_resources(trial, resources), tune_config=tune_config, run_config=run_config).fit()
+    if search.obstacle:
+        raise UserError(f"{search.obstacle}\nOnce that is mended, --name {folder.location.name} goes on from here.")
 
 
 def _crown(folder: RunFolder, dataset: Dataset) -> None:

@@ -138,3 +138,15 @@ def test_more_workers_than_the_cluster_has_are_refused_with_both_numbers(cluster
     devices = int(ray.cluster_resources().get("GPU") or ray.cluster_resources()["CPU"])
     with pytest.raises(csan_dist.UserError, match=f"{devices + 1} workers .* at most {devices}"):
         csan_dist.train(dataset.location.path, workers=devices + 1, storage=storage)
+
+
+def test_a_damaged_shard_stops_a_campaign_and_costs_it_no_trial(cluster, storage, tmp_path):
+    data = make_dataset(tmp_path / "data").location.path
+    shard = tmp_path / "data/val-00000.parquet"
+    options = {"storage": storage, "name": "c", "trials": 4, "settings": SMALL}
+    shard.rename(tmp_path / "aside")
+    with pytest.raises(csan_dist.UserError, match=r"val-00000\.parquet is missing.*\n.*--name c"):
+        csan_dist.tune(data, **options)
+    (tmp_path / "aside").rename(shard)
+    assert csan_dist.tune(data, **options).starting_val_map
+    assert all(trial.journal() for trial in RunFolder(Location.of(storage / "c")).children())
