@@ -6,7 +6,21 @@ from collections.abc import Callable
 from pathlib import Path
 
 import csan_dist
-from benchmarks import closed_forms, clustering, commands, epochs, evaluation, quality, search, step, tuning, unseen
+from benchmarks import (
+    closed_forms,
+    clustering,
+    commands,
+    data_import,
+    epochs,
+    evaluation,
+    extraction,
+    interfaces,
+    quality,
+    search,
+    step,
+    tuning,
+    unseen,
+)
 
 
 def imported(data: Path, scratch: Path) -> dict[str, list[Path]]:
@@ -24,10 +38,7 @@ def imported(data: Path, scratch: Path) -> dict[str, list[Path]]:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--data", type=Path, help="holds wikipedia/, pascal/ and corel5k/, each with a features.npz")
-    parser.add_argument(
-        "--only",
-        help="table names with commas, such as step,quality",
-    )
+    parser.add_argument("--only", help="table names with commas, such as step,quality")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
@@ -35,12 +46,15 @@ def main() -> None:
             "step": step.main,
             "evaluation": evaluation.main,
             "epochs": lambda: epochs.main(scratch),
+            "import": lambda: data_import.main(scratch),
+            "interfaces": lambda: interfaces.main(scratch),
         }
         if arguments.data:
             sets = imported(arguments.data, scratch)
             tables["quality"] = lambda: quality.main(sets)
             tables["unseen"] = lambda: unseen.main(arguments.data, scratch)
             tables["commands"] = lambda: commands.main(sets["Wikipedia"][0], scratch)
+            tables["extraction"] = lambda: extraction.main(arguments.data / "pascal/captions.csv", scratch)
             tables["search"] = lambda: search.main(sets["Corel5k"][0], sets["Pascal"][0], scratch)
             tables["tuning"] = lambda: tuning.main(sets["Wikipedia"][0], sets["Corel5k"][0], scratch)
             tables["campaigns"] = lambda: tuning.from_the_default(sets, scratch)

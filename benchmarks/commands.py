@@ -1,15 +1,12 @@
 """Commands as whole processes."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 from benchmarks import harness
 
 
-def csan(*arguments: object) -> str:
-    command = [sys.executable, "-m", "csan_dist", *map(str, arguments)]
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+def csan(*arguments: object) -> None:
+    harness.seconds_and_peak("-m", "csan_dist", *arguments)
 
 
 def main(wikipedia: Path, scratch: Path) -> None:

@@ -1,18 +1,7 @@
-"""Time and peak memory of `csan import` on XMediaNet-shaped pairs, against reading them and writing plain Parquet.
+"""`csan import` on XMediaNet-shaped pairs, against reading them and writing plain Parquet. It needs 15 GB of disk."""
 
-    python -m benchmarks.data_import SCRATCH_FOLDER [--pairs 400000]
-
-At full size it needs 15 GB in the folder, and removes what it wrote. The values are random: only their shape matters.
-"""
-
-import argparse
-import json
 import os
 import shutil
-import subprocess
-import sys
-import tempfile
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -22,14 +11,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-DIMS = {"image": 4096, "text": 300}
-CLASSES = 200
+from benchmarks import harness
+
+DIMS = dict(zip(("image", "text"), harness.XMEDIANET_DIMS, strict=True))
+PAIRS = 400_000
 SLICE_ROWS = 2000
 
 
 def write_source(folder: Path, kind: str, pairs: int) -> None:
     rng = np.random.default_rng(0)
-    labels = np.arange(pairs) % CLASSES
+    labels = np.arange(pairs) % harness.XMEDIANET_CLASSES
     blocks = {name: rng.random((SLICE_ROWS, dim), dtype=np.float32) for name, dim in DIMS.items()}
     starts = range(0, pairs, SLICE_ROWS)
     if kind == "hdf5":
@@ -67,45 +58,23 @@ def write_plain_parquet(source: Path, out: Path) -> None:
             writer.write_table(pa.table([*vectors, pa.array(arrays["label"][rows])], schema=schema))
 
 
-def measure(arguments: list[str], out: Path) -> dict[str, float]:
-    """Of a fresh process, start-up included."""
+def main(scratch: Path) -> None:
+    harness.print_table(
+        f"Importing {PAIRS:,} pairs",
+        ["Source", "`csan import`", "Plain Parquet", "Ratio", "Peak GB"],
+        (_row(scratch, kind) for kind in ("hdf5", "npy")),
+    )
+
+
+def _row(scratch: Path, kind: str) -> list[str]:
+    source, out = scratch / "source", scratch / "out"
+    source.mkdir()
+    write_source(source, kind, PAIRS)
     os.sync()  # So that no run pays for writing back the one before it.
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - start
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, arguments)
+    peer = harness.median_seconds(lambda: write_plain_parquet(source, out), 1, warm_up=0)
     shutil.rmtree(out)
-    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {"seconds": seconds, "cpu_seconds": usage.ru_utime + usage.ru_stime, "peak_gb": peak_bytes / 1e9}
-
-
-def compare(scratch: Path, kind: str, pairs: int) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        source, out = Path(folder, "source"), Path(folder, "out")
-        source.mkdir()
-        write_source(source, kind, pairs)
-        peer = measure(["-m", "benchmarks.data_import", folder, "--peer"], out)
-        ours = measure(["-m", "csan_dist", "import", str(source), "--out", str(out)], out)
-    ratios = {f"{name}_ratio": ours[name] / peer[name] for name in ("seconds", "cpu_seconds")}
-    return {"source": kind, "pairs": pairs, "csan": ours, "plain_parquet": peer, **ratios}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("scratch", type=Path)
-    parser.add_argument("--pairs", type=int, default=400_000)
-    parser.add_argument("--sources", nargs="+", choices=["hdf5", "npy"], default=["hdf5", "npy"])
-    parser.add_argument("--peer", action="store_true", help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.peer:
-        write_plain_parquet(arguments.scratch / "source", arguments.scratch / "out")
-        return
-    for kind in arguments.sources:
-        print(json.dumps(compare(arguments.scratch, kind, arguments.pairs)), flush=True)
-
-
-if __name__ == "__main__":
-    main()
+    os.sync()
+    ours, peak = harness.seconds_and_peak("-m", "csan_dist", "import", source, "--out", out)
+    for folder in (source, out):
+        shutil.rmtree(folder)
+    return [kind, f"{ours:.1f} s", f"{peer:.1f} s", f"{ours / peer:.2f}", f"{peak:.2f}"]

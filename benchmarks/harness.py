@@ -3,13 +3,17 @@
 import multiprocessing
 import resource
 import statistics
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import psutil
 
 from data_loaders.labels import Labels
 from data_loaders.pairs import Pairs
@@ -40,6 +44,26 @@ def median_seconds(work: Callable[[], object], repeats: int, warm_up: int = 1) -
         work()
         seconds.append(time.perf_counter() - began)
     return statistics.median(seconds[warm_up:])
+
+
+def seconds_and_peak(*arguments: object) -> tuple[float, float]:
+    """Of a Python process with these arguments. The peak, in GB, is that of all its processes together."""
+    began, peak = time.perf_counter(), 0
+    with tempfile.TemporaryFile() as log:
+        process = psutil.Popen([sys.executable, *map(str, arguments)], stdout=log, stderr=log)
+        with ThreadPoolExecutor(1) as waiter:
+            ended = waiter.submit(lambda: (process.communicate(), time.perf_counter())[1])
+            while not wait([ended], timeout=min(0.5, 0.02 + (time.perf_counter() - began) / 10)).done:
+                with suppress(psutil.Error):
+                    family = [process, *process.children(recursive=True)]
+                    sizes = (
+                        (one.memory_full_info().pss for one in family) if family[1:] else [process.memory_info().rss]
+                    )
+                    peak = max(peak, sum(sizes))
+        if process.returncode:
+            log.seek(0)
+            raise RuntimeError(log.read().decode())
+    return ended.result() - began, peak / 1e9
 
 
 def peak_gigabytes() -> float:

@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from csan_dist.arguments import checked
 from data_loaders.dataset import Dataset
 from data_loaders.storage import Address, Location
 
@@ -23,6 +24,7 @@ class DatasetSummary(BaseModel, frozen=True):
     notes: list[str]
 
 
+@checked
 def inspect_dataset(dataset: Address | Location, *, verify: bool = False) -> DatasetSummary:
     """Describe a dataset. With `verify`, also read every value back and compare it with the manifest's checksums."""
     opened = Dataset.open(dataset)

@@ -11,14 +11,15 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from csan_dist.arguments import checked
 from csan_dist.datasets import DatasetSummary, inspect_dataset
 from csan_dist.encoders import BAG_OF_WORDS, DEFAULT_ENCODER, Encoder, load_encoder
 from csan_dist.encoders.bag_of_words import BagOfWords
 from csan_dist.encoders.chunks import Chunk, encode_rows, plan_chunks
 from csan_dist.encoders.vectors import CAPTION_POOLING
-from csan_dist.placement import lasting
+from csan_dist.placement import MOST_WORKERS, lasting
 from csan_dist.ray_session import ray_session
-from data_loaders.errors import UserError, needs_extra
+from data_loaders.errors import UserError, needs_extra, whole_number
 from data_loaders.pairs import Modality, Pairs
 from data_loaders.sources.captions import Collection, read_caption_table
 from data_loaders.sources.class_folders import read_class_folders
@@ -33,6 +34,7 @@ logger = logging.getLogger(__name__)
 PROBLEMS_SHOWN = 5
 
 
+@checked
 def extract(
     source: Address,
     out: Address,
@@ -52,8 +54,8 @@ def extract(
     An encoder is a Hugging Face name (`owner/model[@revision]`) or a local folder; for texts also "bag-of-words".
     `images` is the folder that a table's paths are relative to, and `texts` the tree that parallels class folders.
     """
-    if workers is not None and workers < 1:
-        raise UserError(f"--workers must be at least 1, and is {workers}.")
+    if workers is not None:
+        whole_number("--workers", workers, 1, MOST_WORKERS)
     if image_encoder == BAG_OF_WORDS:
         raise UserError(f"{BAG_OF_WORDS} encodes only texts.")
     target = lasting(out)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tqdm import tqdm
 
+from csan_dist.arguments import checked
 from csan_dist.datasets import DatasetSummary, inspect_dataset
 from csan_dist.placement import lasting
 from data_loaders.dataset import Dataset
@@ -25,6 +26,7 @@ from data_loaders.writer import write_dataset
 Addresses = Address | Sequence[Address]
 
 
+@checked
 def import_dataset(
     sources: Addresses | Location,
     out: Address | Location,

@@ -15,6 +15,7 @@ from data_loaders.errors import UserError, whole_number
 from data_loaders.manifest import MANIFEST
 from data_loaders.storage import Address, Location
 
+MOST_WORKERS = 10_000
 _SHARED = "Use an s3:// or gs:// URI, or a folder that every node mounts."
 
 
@@ -71,7 +72,7 @@ def placed(
 @contextmanager
 def cpu_workers(count: int) -> Iterator[int]:
     """Connect to Ray, for work that needs a CPU for each worker and no storage."""
-    count = whole_number("The number of workers", count, 1, 10_000)
+    count = whole_number("--workers", count, 1, MOST_WORKERS)
     with ray_session():
         _refuse_beyond(cluster_capacity(), count, "CPU")
         yield count

@@ -3,10 +3,12 @@
 import logging
 import os
 import secrets
+import signal
 import site
 import socket
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -101,20 +103,36 @@ def _private_cluster(dashboard: bool) -> Iterator[None]:
         with tempfile.TemporaryDirectory(prefix="csan-ray-") as daemon_home, environment(variables):
             # Ray probes cloud metadata addresses unless its HOME holds this file. Workers get the real HOME back.
             Path(daemon_home, "ray_bootstrap_config.yaml").write_text("{}")
-            with environment({"HOME": daemon_home, "PYTHONUSERBASE": site.getuserbase()}):
-                ray.init(
-                    "local",
-                    include_dashboard=dashboard,
-                    logging_level=logging.WARNING,
-                    runtime_env={"env_vars": {"HOME": str(home)}},
-                )
             try:
+                with environment({"HOME": daemon_home, "PYTHONUSERBASE": site.getuserbase()}), _interrupt_put_off():
+                    ray.init(
+                        "local",
+                        include_dashboard=dashboard,
+                        logging_level=logging.WARNING,
+                        runtime_env={"env_vars": {"HOME": str(home)}},
+                    )
                 yield
             finally:
                 ray.shutdown(wait_for_processes=True)
     finally:
         vars(ray_constants).update(switches)
         tokens.reset_cache()
+
+
+@contextmanager
+def _interrupt_put_off() -> Iterator[None]:
+    """Stopped half-way through its start, Ray crashes or leaves processes behind."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    arrived = []
+    handler = signal.signal(signal.SIGINT, lambda *_: arrived.append(True))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    if arrived:
+        signal.raise_signal(signal.SIGINT)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from csan_dist.arguments import checked
 from csan_dist.retrieval.metrics import Scores, check_cutoffs
 from csan_dist.retrieval.model import RetrievalModel
 from csan_dist.tracking.folder import RunFolder
@@ -12,6 +13,7 @@ from data_loaders.dataset import Dataset
 from data_loaders.storage import Address, Location
 
 
+@checked
 def load_model(model: Address, *, storage: Address | None = None) -> RetrievalModel:
     """From a model's or a run's folder, local or remote, or an MLflow URI. Only the last imports MLflow."""
     address = os.fspath(model)
@@ -22,6 +24,7 @@ def load_model(model: Address, *, storage: Address | None = None) -> RetrievalMo
     return RetrievalModel.load(run.model if run.exists() else run.location)
 
 
+@checked
 def evaluate(
     model: Address | RetrievalModel,
     dataset: Address,

@@ -62,9 +62,11 @@ class Location:
         text = os.fspath(address)
         scheme, is_uri, _ = text.partition("://")
         if not is_uri:
-            return cls(fs.LocalFileSystem(), str(Path(text).expanduser().resolve()))
+            return cls(fs.LocalFileSystem(), os.path.realpath(Path(text).expanduser()))
         if scheme not in ("s3", "gs", "file"):
             raise UserError(f"{redact(text)} is neither a folder nor an s3:// or gs:// URI.")
+        if scheme != "file" and not redact(text).removeprefix(f"{scheme}://")[:1].isalnum():
+            raise UserError(f"{redact(text)} names no bucket.")
         # Without it, Arrow sends even the smallest file as a multipart upload, in three requests.
         single_put = f"{'&' if '?' in text else '?'}allow_delayed_open=true" if scheme == "s3" else ""
         try:
@@ -146,21 +148,21 @@ class Location:
     def refuse_if_occupied(self) -> None:
         if self.is_file() or self.names():
             raise UserError(f"{self} already exists. Choose another place, or remove it first.")
-        self._refuse_unwritable()
+        self.refuse_unwritable()
 
     def refuse_unless_new_file(self) -> None:
         self.refuse_if_occupied()
         if self.exists():
             raise UserError(f"{self} is a folder. Name a new file.")
 
-    def _refuse_unwritable(self) -> None:
+    def refuse_unwritable(self) -> None:
         """Before the work, and not hours into it."""
         if self.is_local:
             holder = next(path for path in Path(self.path).parents if path.exists())
             if not holder.is_dir():
                 raise UserError(f"Cannot write {self}: {holder} is a file, not a folder.")
             if not os.access(holder, os.W_OK | os.X_OK):
-                raise UserError(f"Cannot write {self}: the folder {holder} is read-only.")
+                raise UserError(f"The folder {holder} is read-only.")
 
     @contextmanager
     def new_folder(self) -> Iterator[Location]:

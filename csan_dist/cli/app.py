@@ -1,5 +1,6 @@
 """The `csan` command."""
 
+import re
 import signal
 import sys
 
@@ -54,8 +55,16 @@ def _stop_cleanly_on_sigterm() -> None:
     signal.signal(signal.SIGTERM, as_interrupt)
 
 
+def _refuse_empty_arguments(arguments: list[str]) -> None:
+    """An unset shell variable would pass for the working folder, or for an option that was left out."""
+    for before, argument in zip(["csan", *arguments], arguments, strict=False):
+        if re.fullmatch(r"(--[\w-]+=)?", argument):
+            raise UserError(f"The value after {argument or before} is empty.")
+
+
 def main() -> None:
     try:
+        _refuse_empty_arguments(sys.argv[1:])
         app(prog_name="csan")
     except (UserError, OSError) as error:
         print(f"Error: {redact(str(error))}", file=sys.stderr)

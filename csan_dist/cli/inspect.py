@@ -6,6 +6,7 @@ import typer
 
 import csan_dist
 from csan_dist.cli.output import AsJson, DatasetArgument, run_and_print
+from csan_dist.reports.text import aligned
 
 if TYPE_CHECKING:
     from csan_dist.datasets import DatasetSummary
@@ -34,4 +35,4 @@ def describe(summary: DatasetSummary) -> str:
         ("Fingerprint", summary.fingerprint),
         *(("Note", note) for note in summary.notes),
     ]
-    return "\n".join(f"{name:<12} {value}" for name, value in fields)
+    return aligned(fields)

@@ -3,11 +3,11 @@
 import logging
 import time
 from contextlib import closing
-from typing import get_args
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from csan_dist.arguments import checked
 from csan_dist.clustering import summary
 from csan_dist.clustering.features import Expansion
 from csan_dist.clustering.tags import Tags, read_tags
@@ -17,8 +17,8 @@ from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.names import experiment_name, plain_name, run_location
 from csan_dist.tracking.records import Clustering, ClusteringSpec, Outcome
 from data_loaders.dataset import Dataset
-from data_loaders.errors import needs_extra, unknown, whole_number
-from data_loaders.pairs import MODALITIES, Modality
+from data_loaders.errors import UserError, needs_extra, whole_number
+from data_loaders.pairs import Modality
 from data_loaders.spreadsheets import delimited
 from data_loaders.storage import Address, Location
 
@@ -38,6 +38,7 @@ class ClusteringResult(Clustering, frozen=True):
     run_id: str | None
 
 
+@checked
 def cluster_images(
     dataset: Address,
     k: int,
@@ -58,11 +59,9 @@ def cluster_images(
     `tags` is a table of id and tags, in place of the dataset's texts. Labels are only used to score the result.
     """
     root, store = lasting_storage(storage)
-    if expansion not in get_args(Expansion):
-        raise unknown("expansion", expansion, get_args(Expansion))
-    if modality not in (None, *MODALITIES):
-        raise unknown("modality", str(modality), MODALITIES)
     opened, target = Dataset.open(dataset), lasting(out)
+    if not target.name.lower().endswith((".csv", ".tsv", ".parquet")):
+        raise UserError(f"The table's name must end in .csv, .tsv or .parquet, unlike {target.name}.")
     ids = opened.column("id")
     words = read_tags(opened, ids, tags)
     wanted = ClusteringSpec(

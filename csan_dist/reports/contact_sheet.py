@@ -2,6 +2,7 @@
 
 from itertools import groupby
 
+from csan_dist.arguments import checked
 from csan_dist.placement import lasting
 from csan_dist.reports.page import Card, Section, render
 from csan_dist.reports.thumbnails import thumbnail
@@ -12,6 +13,7 @@ from data_loaders.storage import Address
 MOST_CARDS = 2000
 
 
+@checked
 def contact_sheet(results: Results, out: Address, *, title: str = "Search results") -> None:
     """Write the page to a new file."""
     target = lasting(out)

@@ -1,10 +1,12 @@
 """The report of a run, a campaign, a comparison or a clustering."""
 
+import os
 from collections.abc import Iterator
 
 import numpy as np
 from pydantic import BaseModel
 
+from csan_dist.arguments import checked
 from csan_dist.placement import lasting
 from csan_dist.reports import plots, tables
 from csan_dist.reports.clusters import clustering_sections
@@ -30,6 +32,7 @@ class Report(BaseModel, frozen=True):
     report: str
 
 
+@checked
 def report(run: Address, *, out: Address | None = None, storage: Address | None = None) -> Report:
     """Write `report.html` in the run's folder, log it to MLflow, and copy it to `out`. `run` is a name or a folder."""
     by_name, by_path = RunFolder(storage_at(storage) / str(run)), RunFolder(Location.of(run))
@@ -51,6 +54,8 @@ def report(run: Address, *, out: Address | None = None, storage: Address | None 
     page = render(f"{spec.kind.capitalize()} {folder.location.name}", list(sections))
     if copy:
         copy.write(page)
+        if folder.location.is_local and not os.access(folder.location.path, os.W_OK):
+            return Report(report=str(copy))  # Someone else's run.
     with hold(folder.location), mirroring(folder, Store.of(folder.storage), first_after=3600):
         folder.report.write(page)
         folder.mirror_again()

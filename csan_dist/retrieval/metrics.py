@@ -142,10 +142,15 @@ def _summarise(scores: QueryScores, labels: Labels, cutoffs: list[int], scopes: 
 
 
 def _as_vectors(queries: ArrayLike, gallery: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    first, second = np.atleast_2d(queries), np.asarray(gallery)
+    try:
+        first, second = np.atleast_2d(queries), np.asarray(gallery)
+        precision = np.result_type(first, second, np.float32)
+    except (ValueError, TypeError):
+        precision = np.dtype(object)
+    if precision.kind != "f":
+        raise UserError("Queries and gallery must be rows of numbers, all of one length.")
     if first.ndim != 2 or second.ndim != 2 or first.shape[1] != second.shape[1] or not (first.size and second.size):
         raise UserError(f"Queries {first.shape} and gallery {second.shape} must be non-empty and equally wide.")
-    precision = np.result_type(first, second, np.float32)
     first, second = (np.ascontiguousarray(vectors, precision) for vectors in (first, second))
     peaks = [float(np.maximum(vectors.max(), -vectors.min())) for vectors in (first, second)]
     if not peaks[0] * peaks[1] * first.shape[1] < float(np.finfo(precision).max):

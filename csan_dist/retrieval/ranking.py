@@ -67,7 +67,7 @@ def score_queries(
 ) -> QueryScores:
     """An item is relevant when it shares a class (`Labels.codes`). `pairs` gives each query's own gallery row."""
     size = len(gallery)
-    depths = np.minimum(np.array([*cutoffs, *scopes], dtype=np.int64), size)
+    depths = np.array([min(depth, size) for depth in (*cutoffs, *scopes)], dtype=np.int64)
     pairs = np.zeros(len(queries), dtype=np.int64) if pairs is None else pairs
     harmonic = _harmonic_numbers(size)
     relevant_to = _relevance(gallery_codes)

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from csan_dist.arguments import checked
 from csan_dist.placement import lasting
 from csan_dist.retrieval import approximate as approximate_search
 from csan_dist.retrieval.model import RetrievalModel
@@ -15,13 +16,14 @@ from csan_dist.retrieval.nearest import as_floats
 from csan_dist.saved_models import load_model
 from csan_dist.searching.gallery import Gallery, read_gallery
 from csan_dist.searching.index import CARD, ITEMS, MODEL, IndexCard, vector_file
-from data_loaders.errors import UserError, redact, unknown
-from data_loaders.pairs import MODALITIES, Modality, Role
+from data_loaders.errors import UserError, redact
+from data_loaders.pairs import Modality, Role
 from data_loaders.storage import Address
 
 MOST_BYTES = 64 << 30
 
 
+@checked
 def build_index(
     model: Address,
     gallery: Address,
@@ -38,8 +40,6 @@ def build_index(
     """
     target = lasting(out)
     target.refuse_if_occupied()
-    if modality not in (None, *MODALITIES):
-        raise unknown("modality", str(modality), MODALITIES)
     loaded = load_model(model, storage=storage)
     source = read_gallery(gallery, loaded, modality, splits)
     ids, width, size = source.items["id"].to_pylist(), loaded.width, len(source.items)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from functools import cached_property
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -141,6 +142,8 @@ class Index:
         self, queries: np.ndarray, among: Modality, k: int, *, exact: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
         """The scores and rows of the best k for each query vector."""
+        if not isinstance(k, Integral):
+            raise UserError(f"k must be a whole number, not {k!r}.")
         k = min(k, self.card.items)
         if k < 1 or not 0 < k * len(queries) <= MOST_RESULTS:
             raise UserError(

@@ -37,6 +37,7 @@ class InUse(UserError):
 @contextmanager
 def hold(run: Location, expiry: float = EXPIRY_SECONDS) -> Iterator[None]:
     mine = run / LEASES / f"{uuid.uuid4().hex}.json"
+    mine.refuse_unwritable()
     holder = {"host": socket.gethostname(), "machine": _machine(), "pid": os.getpid(), "born": _born(os.getpid())}
     while True:
         for name in _claims(run):

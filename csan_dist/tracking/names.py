@@ -29,6 +29,8 @@ def run_location(storage: Location, name: str | None, stem: str) -> Location:
     held = {"a file"} if location.is_file() else {entry for entry in location.names() if not entry.startswith(".")}
     if SPEC not in held and held - {LEASES}:
         raise UserError(f"{location} exists and is not a run. Choose another name.")
+    if not held:
+        location.refuse_unwritable()
     return location
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import BaseModel
 
+from csan_dist.arguments import checked
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.registry import MODEL_SCHEMES, downloaded, find_version, refusing
 from csan_dist.tracking.store import Store, storage_at
@@ -27,6 +28,7 @@ class Promotion(BaseModel, frozen=True):
     previous_version: int | None
 
 
+@checked
 def promote(
     model: Address, *, alias: str = "champion", force: bool = False, storage: Address | None = None
 ) -> Promotion:

@@ -60,8 +60,9 @@ def downloaded(source: str, store: Store) -> Iterator[str]:
 def refusing(what: str) -> Iterator[None]:
     """Turn MLflow's errors into the user's."""
     from mlflow.exceptions import MlflowException
+    from sqlalchemy.exc import SQLAlchemyError
 
     try:
         yield
-    except MlflowException as error:
+    except (MlflowException, SQLAlchemyError) as error:
         raise UserError(f"{what}: {first_line(error)}") from None

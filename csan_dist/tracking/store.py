@@ -17,7 +17,7 @@ from urllib.parse import quote, unquote
 from filelock import FileLock
 
 from csan_dist.tracking.relocation import ARTIFACTS, follow_move
-from data_loaders.errors import UserError, redact
+from data_loaders.errors import UserError, first_line, redact
 from data_loaders.storage import Address, Location
 
 if TYPE_CHECKING:
@@ -100,9 +100,12 @@ class Store:
         from mlflow import MlflowClient
 
         logging.getLogger("mlflow").setLevel(logging.WARNING)
-        if self.database and self.artifacts:
-            follow_move(self.database, self.artifacts)
-        return MlflowClient(self.uri, os.environ.get("MLFLOW_REGISTRY_URI") or self.uri)
+        try:
+            if self.database and self.artifacts:
+                follow_move(self.database, self.artifacts)
+            return MlflowClient(self.uri, os.environ.get("MLFLOW_REGISTRY_URI") or self.uri)
+        except Exception as error:  # MLflow passes on those of each database's driver.
+            raise UserError(f"Cannot open the MLflow store {self}: {first_line(error)}") from None
 
     def answers(self) -> bool:
         with suppress(Exception):

@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel
 
+from csan_dist.arguments import checked
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.lease import InUse, hold
 from csan_dist.tracking.mirror import Mirror, cause_of
@@ -18,6 +19,7 @@ class Synced(BaseModel, frozen=True):
     """Runs that a live process holds, and mirrors itself."""
 
 
+@checked
 def sync(storage: Address | None = None) -> Synced:
     """Replay into MLflow every run in the storage that it does not yet hold in full."""
     location = storage_at(storage)

@@ -17,7 +17,7 @@ from data_loaders.errors import UserError
 
 
 class Diverged(UserError):
-    """The settings made training blow up."""
+    """These settings cannot be trained, though others may: the loss blew up, or the memory ran out."""
 
 
 class Stepper:

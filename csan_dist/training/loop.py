@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import resource
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,6 +16,7 @@ from csan_dist.retrieval.model import RetrievalModel
 from csan_dist.retrieval.model_card import ModelCard
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.records import Epoch, RunSpec
+from csan_dist.training import memory
 from csan_dist.training.allocator import reusing_memory
 from csan_dist.training.checkpoints import Checkpoint, newest_checkpoint
 from csan_dist.training.data import WorkerData
@@ -45,7 +44,9 @@ class Training:
             if data.group.rank == 0:  # Decompositions may differ in sign from machine to machine.
                 embedder.prepare(data.sample)
             data.group.broadcast(embedder.state_dict().values())
-            self._learner = _learner(method.objective(embedder, settings, data.shape), settings, data, spec.seed)
+            objective = method.objective(embedder, settings, data.shape)
+            memory.refuse_oversize(objective, data.shape, data.group.device)
+            self._learner = _learner(objective, settings, data, spec.seed)
         self._best_weights = {name: tensor.clone() for name, tensor in self._learner.embedder.state_dict().items()}
         self._best: Epoch | None = None
         self._latest: Epoch | None = None
@@ -69,7 +70,7 @@ class Training:
                 seconds=time.perf_counter() - self._opened_at,
                 losses=losses,
                 pairs_per_second=len(self._data.plan) / (trained - began),
-                peak_memory_mb=_peak_memory(group.device) / 2**20,
+                peak_memory_mb=memory.peak_bytes(group.device) / 2**20,
                 workers=group.size,
                 attempt_from=resumed_from,
                 time=time.time(),
@@ -116,6 +117,7 @@ def load_data(spec: RunSpec, dataset: Dataset, group: Group, resident_bytes: int
     return WorkerData(dataset, group, scaled=scaled, with_unlabelled=with_unlabelled, resident_bytes=resident_bytes)
 
 
+@memory.naming_exhaustion()
 def fit(
     spec: RunSpec,
     folder: RunFolder,
@@ -156,9 +158,3 @@ def _seeded(device: torch.device, *key: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.manual_seed(int(np.random.SeedSequence(key).generate_state(1)[0]))
         yield
-
-
-def _peak_memory(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

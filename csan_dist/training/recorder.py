@@ -12,6 +12,7 @@ from csan_dist.retrieval.model import RetrievalModel
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.records import Epoch
 from csan_dist.training.checkpoints import Checkpoint
+from data_loaders.errors import UserError
 from data_loaders.storage import outlast_outage
 
 _MOST_TIME_ON_CHECKPOINTS = 0.04
@@ -25,7 +26,10 @@ class Recorder:
         self._writer = ThreadPoolExecutor(1)
         self._pending: deque[Future[None]] = deque()
         self._failed = False
-        self._interval = float(os.environ.get("CSAN_CHECKPOINT_SECONDS", 30))
+        try:
+            self._interval = float(os.environ.get("CSAN_CHECKPOINT_SECONDS") or 30)
+        except ValueError:
+            raise UserError("CSAN_CHECKPOINT_SECONDS must be a number.") from None
         self._checkpoint_due = time.monotonic() + self._interval
         self._write(lambda: folder.rewind(resumed_from))
 

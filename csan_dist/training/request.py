@@ -52,5 +52,7 @@ def make_spec(
 def worker_range(workers: Workers) -> tuple[int, int]:
     least, most = (workers, workers) if isinstance(workers, int) else workers
     if not 1 <= least <= most <= LANES:
-        raise UserError(f"Ask for 1 to {LANES} workers, as a number or a rising range, not {workers}.")
+        raise UserError(
+            f"Ask for 1 to {LANES} workers, as a number or a rising range, not {least if least == most else workers}."
+        )
     return least, most

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from csan_dist.arguments import checked
 from csan_dist.digits import digits_dataset
 from csan_dist.methods import get_method
 from csan_dist.placement import lasting_storage, placed
@@ -44,6 +45,7 @@ class TrainResult(BaseModel, frozen=True):
     settings: dict[str, Any]
 
 
+@checked
 def train(
     dataset: Address | None = None,
     *,

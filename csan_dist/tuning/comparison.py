@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from csan_dist.arguments import checked
 from csan_dist.importing import import_dataset
 from csan_dist.methods import METHODS, get_method
 from csan_dist.placement import Placement, lasting_storage, placed
@@ -38,6 +39,7 @@ ABLATIONS = {"L_G": "adversarial", "L_s": "alpha", "L_C": "beta", "L_cross-r": "
 """The paper's five variants: the term that each leaves out, and its weight."""
 
 
+@checked
 def compare(
     datasets: Sequence[Address],
     *,

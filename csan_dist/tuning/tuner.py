@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 from pydantic import BaseModel
 
+from csan_dist.arguments import checked
 from csan_dist.placement import Placement, lasting_storage, placed
 from csan_dist.ray_session import environment
 from csan_dist.retrieval.metrics import Scores
@@ -54,6 +55,7 @@ class TuneResult(BaseModel, frozen=True):
     test: Scores | None
 
 
+@checked
 def tune(
     dataset: Address,
     *,

@@ -1,5 +1,6 @@
 """The arrays in the files and folders that a user names."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -51,9 +52,9 @@ class Catalog:
         return [array for arrays in self._files.values() for array in arrays]
 
     def add(self, path: Path) -> list[Array]:
-        if path.resolve() not in self._files:
-            self._files[path.resolve()] = _read(path)
-        return self._files[path.resolve()]
+        if (real := Path(os.path.realpath(path))) not in self._files:
+            self._files[real] = _read(path)
+        return self._files[real]
 
     def pick(self, argument: Address) -> Array:
         """The array at `FILE:KEY`; a FILE that holds one; or a KEY of a file that is open already."""
