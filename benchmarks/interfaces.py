@@ -208,8 +208,19 @@ def _on_features(size: Size, folder: Path) -> Iterator[Case]:
     )
     yield Case(
         "cluster-images, 2 starts",
-        lambda out: ["cluster-images", data, "-k", size.classes, "--restarts", 2, "--out", out, "--storage", runs],
-        lambda out: csan_dist.cluster_images(data, size.classes, out, restarts=2, **in_runs),
+        lambda out: [
+            "cluster-images",
+            data,
+            "-k",
+            size.classes,
+            "--restarts",
+            2,
+            "--out",
+            out / "k.csv",
+            "--storage",
+            runs,
+        ],
+        lambda out: csan_dist.cluster_images(data, size.classes, out / "k.csv", restarts=2, **in_runs),
         f"{_ARROW}, numba, scipy.stats; {_MLFLOW}",
         # A start sweeps each modality ten times or more, and a sweep scores each image against each cluster.
         lambda: floors.products(2 * 10 * 2 * size.pairs * size.classes * sum(size.dims)),

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from csan_dist.start_up import collect_rarely
 from data_loaders.errors import UserError, redact
 
 logger = logging.getLogger(__name__)
@@ -29,6 +30,9 @@ _PRIVATE_CLUSTER = {
     "NCCL_SOCKET_IFNAME": LOOPBACK,
     # Niced workers starve beside any other busy program.
     "RAY_worker_niceness": "0",
+    "RAY_enable_worker_prestart": "0",  # Workers started ahead lack our runtime environment, and are never used.
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # Also how late Ray Train sees that a run has ended.
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # One process less to start, and nothing here can be preempted.
 }
 
@@ -109,7 +113,7 @@ def _private_cluster(dashboard: bool) -> Iterator[None]:
                         "local",
                         include_dashboard=dashboard,
                         logging_level=logging.WARNING,
-                        runtime_env={"env_vars": {"HOME": str(home)}},
+                        runtime_env={"env_vars": {"HOME": str(home)}, "worker_process_setup_hook": collect_rarely},
                     )
                 yield
             finally:

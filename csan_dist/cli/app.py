@@ -21,6 +21,7 @@ from csan_dist.cli import (
     train,
     tune,
 )
+from csan_dist.start_up import collect_rarely
 from data_loaders.errors import UserError, redact
 
 app = typer.Typer(
@@ -63,6 +64,7 @@ def _refuse_empty_arguments(arguments: list[str]) -> None:
 
 
 def main() -> None:
+    collect_rarely()
     try:
         _refuse_empty_arguments(sys.argv[1:])
         app(prog_name="csan")

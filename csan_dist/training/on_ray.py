@@ -19,6 +19,7 @@ from ray.train.v2._internal.callbacks.placement_group_callback import PlacementG
 from ray.train.v2._internal.constants import ENV_VARS_TO_PROPAGATE
 from ray.train.v2._internal.execution.failure_handling import DefaultFailurePolicy
 from ray.train.v2._internal.execution.scaling_policy.elastic import ElasticScalingPolicy
+from ray.train.v2._internal.execution.scaling_policy.fixed import FixedScalingPolicy
 
 from csan_dist.placement import Placement
 from csan_dist.ray_session import environment
@@ -66,7 +67,7 @@ def fit_on_ray(
                 logging_config=ray.train.LoggingConfig(log_level="WARNING"),
             ),
         )
-        trainer.has_dashboard = placement.has_dashboard
+        trainer.placement = placement
         try:
             with _keeping_interrupts():
                 trainer.fit()
@@ -95,19 +96,33 @@ class _RestartFaultsOnly(DefaultFailurePolicy):
 
 
 class _Trainer(TorchTrainer):
-    has_dashboard = True
+    placement: Placement
 
     def _initialize_and_run_controller(self, **arguments: Any) -> Any:
         arguments["failure_policy"] = _RestartFaultsOnly(self.run_config.failure_config)
         if self.scaling_config.elasticity_enabled:
             arguments["scaling_policy"] = _LiveNodesOnly(self.scaling_config)
+        elif self.placement.one_machine:
+            arguments["scaling_policy"] = _NoAutoscaler(self.scaling_config)
         # Each of these starts a process. We use no Ray Data, and without the dashboard the cleaner can only complain.
-        unused = (DatasetsCallback,) if self.has_dashboard else (DatasetsCallback, PlacementGroupCleanerCallback)
+        unused = (
+            (DatasetsCallback,) if self.placement.has_dashboard else (DatasetsCallback, PlacementGroupCleanerCallback)
+        )
         arguments["callbacks"] = [call for call in arguments["callbacks"] if not isinstance(call, unused)]
         # The cleaner must be told its cluster. It would look for one, and give up if the machine has several.
         ENV_VARS_TO_PROPAGATE.add("RAY_ADDRESS")
         with environment({"RAY_ADDRESS": ray.get_runtime_context().gcs_address}):
             return super()._initialize_and_run_controller(**arguments)
+
+
+class _NoAutoscaler(FixedScalingPolicy):
+    """A private cluster cannot grow, and asking it to would start a process that all workers wait for."""
+
+    def after_controller_start(self, train_run_context: Any) -> None:
+        pass
+
+    def _maybe_send_resource_request(self) -> None:
+        pass
 
 
 class _LiveNodesOnly(ElasticScalingPolicy):
