@@ -35,17 +35,18 @@ def lasting_storage(storage: Address | None) -> tuple[Location, Store | None]:
     """The storage and its MLflow store."""
     root = storage_at(storage)
     store = Store.of(root)
-    lasting(root, "storage")
-    if store and store.database:
-        lasting(store.database, "MLflow database")
+    for what, place in (("storage", root), ("MLflow database", store and store.database)):
+        if place:
+            lasting(place, what, also_cwd=True)
     return root, store
 
 
-def lasting(address: Address | Location, what: str = "output") -> Location:
-    """Refuses a place in a Ray job's working directory, which is a temporary copy."""
+def lasting(address: Address | Location, what: str = "output", *, also_cwd: bool = False) -> Location:
+    """Refuses a place in a Ray job's working directory, which is a temporary copy; or with `also_cwd` a pod's."""
     location = Location.of(address)
     path = Path(location.path)
-    if inside_job() and location.is_local and ("runtime_resources" in path.parts or Path.cwd() in (path, path.parent)):
+    is_passing = "runtime_resources" in path.parts or (also_cwd and Path.cwd() in (path, path.parent))
+    if inside_job() and location.is_local and is_passing:
         raise UserError(f"The {what} {path} is in the job's working directory, which goes with the job.\n{_SHARED}")
     return location
 

@@ -1,1 +1,1 @@
-"""KAPC: groups tagged images without labels. See docs/clustering.md."""
+"""KAPC: groups tagged images without labels. See docs/kapc.md."""

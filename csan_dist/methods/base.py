@@ -1,4 +1,4 @@
-"""What a method provides. See docs/new-method.md for a worked example."""
+"""What a method provides. See CONTRIBUTING.md for a worked example."""
 
 from __future__ import annotations
 

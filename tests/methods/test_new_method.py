@@ -6,7 +6,7 @@ from tests.methods import example_method
 
 
 def test_the_documented_example_trains_registers_and_searches(dataset, storage, tmp_path, monkeypatch):
-    assert Path(example_method.__file__).read_text() in (Path(__file__).parents[2] / "docs/new-method.md").read_text()
+    assert Path(example_method.__file__).read_text() in (Path(__file__).parents[2] / "CONTRIBUTING.md").read_text()
     monkeypatch.setitem(METHODS, "contrastive", example_method.METHOD)
     result = csan_dist.train(dataset.location.path, method="contrastive", settings={"lr": 0.02}, storage=storage)
     assert result.test.map > result.test.chance + 0.2
