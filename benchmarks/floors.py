@@ -50,7 +50,8 @@ def copying(file: Path) -> float:
 
 @functools.cache
 def importing(statement: str) -> float:
-    """A process that only imports these libraries."""
+    """A process that only imports these libraries, and collects no garbage."""
+    statement = f"import gc; gc.disable(); {statement}; gc.freeze()"
     return median_seconds(lambda: subprocess.run([sys.executable, "-c", statement], check=True), 1)
 
 

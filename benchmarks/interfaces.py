@@ -36,7 +36,7 @@ class Size:
     pictures: int
 
 
-SIZES = [Size("small", 1_500, (512, 384), 12, 24), Size("large", 60_000, (768, 512), 80, 480)]
+SIZES = [Size("small", 1_500, (512, 384), 12, 24), Size("large", 50_000, (768, 512), 60, 240)]
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def _on_features(size: Size, folder: Path) -> Iterator[Case]:
     np.savez(source, image=image, text=text, label=labels)
     np.save(queries, text[:1000])
     csan_dist.import_dataset(source, data)
-    run = csan_dist.train(data, storage=runs)
+    run = csan_dist.train(data, storage=runs, settings={"epochs": 2})
     width, uri = csan_dist.build_index(run.model, data, index).width, str(run.model_uri)
     model, client = csan_dist.load_model(run.model), Store.existing(Location.of(runs)).client()
 
@@ -127,11 +127,11 @@ def _on_features(size: Size, folder: Path) -> Iterator[Case]:
         lambda: floors.hashing(data),
     )
     yield Case(
-        "train",
-        lambda _: ["train", data, "--storage", runs],
-        lambda _: csan_dist.train(data, **in_runs),
+        "train, 2 epochs",
+        lambda _: ["train", data, "--storage", runs, "--set", "epochs=2"],
+        lambda _: csan_dist.train(data, settings={"epochs": 2}, **in_runs),
         f"{_TORCH}; {_MLFLOW}",
-        lambda: one_epoch + (len(run.history) - 1) * (two_epochs - one_epoch),
+        lambda: two_epochs,
     )
     yield Case(
         "train --workers 2, 2 epochs",

@@ -23,9 +23,11 @@ class Labels:
         if classes is None:
             classes = sorted({name for row in rows for name in row}, key=_natural_order)
         position = {name: code for code, name in enumerate(classes)}
-        listed = [sorted({position[name] for name in row}) for row in rows]
+        kinds: dict[tuple[str, ...], int] = {}  # Rows are many, and their different labels few.
+        kind_of_row = np.fromiter((kinds.setdefault(tuple(row), len(kinds)) for row in rows), np.int64, len(rows))
+        listed = [sorted({position[name] for name in kind}) for kind in kinds]
         counts = np.array([len(row) for row in listed], dtype=np.int64)
-        return cls(tuple(classes), pad_codes(np.array([code for row in listed for code in row]), counts))
+        return cls(tuple(classes), pad_codes(np.array([code for row in listed for code in row]), counts)[kind_of_row])
 
     @classmethod
     def from_indicators(cls, matrix: np.ndarray, classes: Sequence[str] | None = None) -> Labels:
