@@ -1,6 +1,8 @@
 """Each command meets wrong paths, types and sizes with a line that names the cause, and leaves all as it was."""
 
+import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,7 +16,7 @@ import pytest
 import csan_dist
 from csan_dist import UserError
 from csan_dist.cli.app import main
-from tests.support import CSAN, SMALL, make_dataset, wait_for
+from tests.support import CSAN, SMALL, csan, make_dataset, wait_for
 
 PATH_TAKERS = [
     "import {} --out new",
@@ -151,3 +153,10 @@ def test_an_interrupt_while_ray_starts_leaves_no_process(workplace, tmp_path):
         assert "Traceback" not in process.communicate()[1]
     assert process.returncode == 130
     wait_for(lambda: not any(one.is_running() and one.status() != "zombie" for one in family), seconds=20)
+
+
+def test_an_ascii_locale_prints_any_name(workplace, tmp_path):
+    shutil.copytree(workplace / "ds", tmp_path / "ds")
+    manifest = tmp_path / "ds/manifest.json"
+    manifest.write_text(manifest.read_text().replace('"notes": []', '"notes": ["caf\\u00e9"]'))
+    assert "caf\u00e9" in csan("inspect", tmp_path / "ds", env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout

@@ -3,6 +3,8 @@
 import re
 import signal
 import sys
+from io import TextIOWrapper
+from typing import cast
 
 import typer
 
@@ -65,6 +67,7 @@ def _refuse_empty_arguments(arguments: list[str]) -> None:
 
 def main() -> None:
     collect_rarely()
+    cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")  # An ASCII locale cannot print users' names.
     try:
         _refuse_empty_arguments(sys.argv[1:])
         app(prog_name="csan")

@@ -25,6 +25,7 @@ FUNCTION_WORDS = frozenset(
     had having do does did not no nor and or but if as than then so there here very also too of in on at to from by for
     with without into onto over under up out off about through between""".split()  # noqa: SIM905
 )
+_PLAIN_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 _SYNONYMS = {
     "id": ["ids", "image_id"],
     "image": COLUMN_SYNONYMS["image"],
@@ -42,7 +43,7 @@ class Tags:
 
     @classmethod
     def count(cls, texts: Sequence[Sequence[str]], notes: Sequence[str] = ()) -> "Tags":
-        bags = [Counter(word for text in its for word in words_of(text) - FUNCTION_WORDS) for its in texts]
+        bags = [Counter(word for text in its for word in _tag_words(text)) for its in texts]
         images = Counter(word for bag in bags for word in bag)
         words = sorted(images, key=lambda word: (-images[word], word))[:MOST_WORDS]
         column = {word: number for number, word in enumerate(words)}
@@ -58,6 +59,10 @@ class Tags:
     def fingerprint(self) -> str:
         content = [self.words, *(part.tolist() for part in (self.counts.indptr, self.counts.indices, self.counts.data))]
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
+
+
+def _tag_words(text: str) -> set[str]:
+    return {word.removesuffix("'s") for word in words_of(text.translate(_PLAIN_QUOTES))} - FUNCTION_WORDS
 
 
 def read_tags(dataset: Dataset, ids: Sequence[str], table: Address | None) -> Tags | None:

@@ -94,7 +94,7 @@ def cluster_sizes(clusters: Sequence[Cluster]) -> Figure:
     panel.bar(range(len(clusters)), [cluster.size for cluster in clusters], color="C7", alpha=0.5, label="all")
     if any(cluster.in_main_class for cluster in clusters):
         panel.bar(range(len(clusters)), [cluster.in_main_class for cluster in clusters], label="of its main class")
-        panel.legend()
+        figure.legend(loc="outside upper right", ncols=2)
     panel.set(xlabel="cluster", ylabel="images")
     panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     return figure

@@ -96,7 +96,7 @@ def read_records(path: Path, lines: Iterator[str], delimiter: str, first_line: i
     line = first_line
     try:
         for record in reader:
-            cells = [cell.strip() for cell in record]
+            cells = [cell.strip("\0").strip() for cell in record]  # Fixed-width exports pad with NUL.
             if any(cells):
                 yield line, cells
             line = first_line + reader.line_num

@@ -125,7 +125,8 @@ def test_a_finished_name_gives_its_table_again(cluster, tmp_path):
     [
         'id,tags\nid0,"sky, Sea"\nid2,sea\n',
         "\ufeffMy tags\r\n\r\nID;Keywords\r\nid0;SKY|sea\r\n;\r\nid2;the sea\r\n",
-        "id\ttag\nid2\tsea\nid0\tsky\nid0\tsea\nstranger\tsun\n",
+        "id,text\nid0,\u201cSky\u201d and sea's\nid2,the sea\u2019s\n",
+        "id\ttag\nid2\tsea\0\nid0\tsky\nid0\tsea\nstranger\tsun\n",
         "filename,caption\nphotos/id0.jpg,The sky and the sea.\nphotos\\id2.png,Sea!\n",
     ],
 )
