@@ -101,6 +101,22 @@ def test_an_index_on_s3_answers(undisturbed):
     assert csan_dist.search("s3://csan/index", id="id0", modality="image", k=1).results[0].label == "class 0"
 
 
+def test_a_second_user_is_told_what_they_lack(servers, undisturbed, tmp_path, monkeypatch, caplog):
+    from mlflow.server import get_app_client
+
+    users = get_app_client("basic-auth", os.environ["MLFLOW_TRACKING_URI"])
+    admin = Store.of(Location.of(RUNS)).client()
+    experiment = admin.get_experiment_by_name("data").experiment_id
+    users.create_user("ada", "a-long-password")
+    users.grant_user_permission("ada", "experiment", experiment, "EDIT")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", servers.mlflow_url.replace("//", "//ada:a-long-password@"))
+    refused = csan_dist.train(DATA, storage=tmp_path, name="ada", settings=SMALL)
+    assert refused.model_uri is None and "your own --experiment and --register" in caplog.text
+    users.grant_user_permission("ada", "registered_model", "data-csan", "EDIT")
+    assert csan_dist.sync(tmp_path).runs == {"ada": refused.run_id}
+    assert len(admin.search_logged_models([experiment], f"source_run_id = '{refused.run_id}'")) == 1
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -113,8 +113,11 @@ def test_a_hub_model_is_pinned_to_its_commit(tiny_models, tmp_path, monkeypatch)
         return str(snapshot)
 
     monkeypatch.setattr("csan_dist.encoders.model_files.snapshot_download", download)
-    load_encoder(encoder("owner/model@v1", "text").record)
-    assert asked == [("owner/model", "v1", False), ("owner/model", commit, True)]
+    record = encoder("owner/model@v1", "text").record
+    load_encoder(record)  # With no listing in the cache, its files may be only a part.
+    monkeypatch.setattr("csan_dist.encoders.model_files.get_cached_repo_tree", lambda name, revision: [])
+    load_encoder(record)
+    assert asked == [("owner/model", "v1", False), ("owner/model", commit, False), ("owner/model", commit, True)]
 
 
 def test_bag_of_words():
