@@ -76,7 +76,7 @@ def _rows(scratch: Path) -> Iterator[list[str]]:
             case.function(next(places))
             called, least = time.perf_counter() - began, case.least()
             figures = [whole, floors.importing(case.libraries), peak, called, least]
-            yield [f"`{case.title}`", size.name, *(f"{figure:.3g}" for figure in figures), f"{called / least:.2g}x"]
+            yield [f"`{case.title}`", size.name, *(f"{figure:.3g}" for figure in figures), f"{called / least:.1f}x"]
 
 
 def _on_features(size: Size, folder: Path) -> Iterator[Case]:

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+import torch
 
 import csan_dist
 from csan_dist import UserError
@@ -160,3 +161,8 @@ def test_an_ascii_locale_prints_any_name(workplace, tmp_path):
     manifest = tmp_path / "ds/manifest.json"
     manifest.write_text(manifest.read_text().replace('"notes": []', '"notes": ["caf\\u00e9"]'))
     assert "caf\u00e9" in csan("inspect", tmp_path / "ds", env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout
+
+
+def test_running_out_of_memory_is_named(workplace, storage):
+    with pytest.raises(UserError, match="ran out of memory"):
+        csan_dist.train(workplace / "ds", storage=storage, settings=SMALL, on_epoch=lambda _: torch.empty(2**58))
