@@ -1,12 +1,14 @@
 """Commands as whole processes."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 from benchmarks import harness
 
 
 def csan(*arguments: object) -> None:
-    harness.seconds_and_peak("-m", "csan_dist", *arguments)
+    subprocess.run([sys.executable, "-m", "csan_dist", *map(str, arguments)], check=True, capture_output=True)
 
 
 def main(wikipedia: Path, scratch: Path) -> None:

@@ -1,4 +1,4 @@
-"""The least that each kind of work could cost on this machine, in seconds, measured with no code of the project."""
+"""The least that each kind of work could cost on this machine, in seconds."""
 
 import functools
 import hashlib

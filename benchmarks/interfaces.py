@@ -3,9 +3,9 @@
 import csv
 import itertools
 import shutil
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -72,9 +72,7 @@ def _rows(scratch: Path) -> Iterator[list[str]]:
             if size is SIZES[0]:
                 case.function(next(places))  # Imports, compiles, and creates the MLflow store.
             whole, peak = harness.seconds_and_peak("-m", "csan_dist", *case.command(next(places)))
-            began = time.perf_counter()
-            case.function(next(places))
-            called, least = time.perf_counter() - began, case.least()
+            called, least = harness.median_seconds(partial(case.function, next(places)), 1, warm_up=0), case.least()
             figures = [whole, floors.importing(case.libraries), peak, called, least]
             yield [f"`{case.title}`", size.name, *(f"{figure:.3g}" for figure in figures), f"{called / least:.1f}x"]
 

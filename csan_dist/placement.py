@@ -35,9 +35,9 @@ def lasting_storage(storage: Address | None) -> tuple[Location, Store | None]:
     """The storage and its MLflow store."""
     root = storage_at(storage)
     store = Store.of(root)
-    for what, place in (("storage", root), ("MLflow database", store and store.database)):
-        if place:
-            lasting(place, what, also_cwd=True)
+    lasting(root, "storage", also_cwd=True)
+    if store and store.database:
+        lasting(store.database, "MLflow database", also_cwd=True)
     return root, store
 
 
