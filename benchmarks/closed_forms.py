@@ -9,12 +9,12 @@ from statistics import mean
 import numpy as np
 
 from benchmarks import harness, quality
-from data_loaders.dataset import Dataset
-from data_loaders.labels import NO_CLASS, Labels
-from data_loaders.pairs import MODALITIES, Pairs
-from data_loaders.sources.stored import stored_pairs
-from data_loaders.storage import Location
-from data_loaders.writer import write_dataset
+from data_loaders.common.storage import Location
+from data_loaders.datasets.items import MODALITIES, Items
+from data_loaders.datasets.labels import NO_CLASS, Labels
+from data_loaders.datasets.reader import Dataset
+from data_loaders.datasets.writer import write_dataset
+from data_loaders.sources.stored import stored_items
 
 _PEER_COMPONENTS = 4
 
@@ -52,7 +52,7 @@ def few_labels(folds: Sequence[Path], scratch: Path) -> None:
     """Hide the labels of four in five training rows of each class; then keep those rows, or drop them."""
     maps: dict[str, list[float]] = {"kept": [], "dropped": []}
     for number, fold in enumerate(folds):
-        source = stored_pairs(Dataset.open(fold))
+        source = stored_items(Dataset.open(fold))
         shuffled = np.random.default_rng(number).permutation(np.flatnonzero(source.splits == "train"))
         by_class = shuffled[source.labels.codes[shuffled, 0].argsort(kind="stable")]
         codes = source.labels.codes.copy()
@@ -62,7 +62,7 @@ def few_labels(folds: Sequence[Path], scratch: Path) -> None:
         for name, rows in {"kept": np.arange(len(codes)), "dropped": np.flatnonzero(labels.labelled)}.items():
             path = scratch / f"few-labels-{number}-{name}"
             write_dataset(
-                Pairs(image[rows], text[rows], labels[rows], ids[rows].tolist(), source.splits[rows]), Location.of(path)
+                Items(image[rows], text[rows], labels[rows], ids[rows].tolist(), source.splits[rows]), Location.of(path)
             )
             maps[name].append(quality.run(path, method="smdcr").test)
     kept, dropped = mean(maps["kept"]), mean(maps["dropped"])

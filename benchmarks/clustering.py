@@ -16,10 +16,10 @@ from benchmarks import harness
 from csan_dist.clustering.draw_and_merge import Partition, View
 from csan_dist.clustering.features import stored_distributions
 from csan_dist.clustering.tags import read_tags
-from data_loaders.dataset import Dataset
-from data_loaders.pairs import Pairs
-from data_loaders.storage import Location
-from data_loaders.writer import write_dataset
+from data_loaders.common.storage import Location
+from data_loaders.datasets.items import Items
+from data_loaders.datasets.reader import Dataset
+from data_loaders.datasets.writer import write_dataset
 
 SEEDS = 5
 SWEEPS = 8
@@ -106,7 +106,7 @@ def _enlarged(data: Path, corel5k: Path, scratch: Path, images: int) -> Path:
     ids, extras = list(map(str, range(images))), {"caption": [texts[row] for row in first]}
     path = scratch / f"blended-{images}"
     write_dataset(
-        Pairs(blended, blended[:, :1], labels[first], ids, np.full(images, "train"), extras), Location.of(path)
+        Items(blended, blended[:, :1], labels[first], ids, np.full(images, "train"), extras), Location.of(path)
     )
     return path
 

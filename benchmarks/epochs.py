@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks import harness
-from csan_dist.training.group import Group
+from csan_dist.training.group import WorkerGroup
 from csan_dist.training.loop import Training, load_data
 from csan_dist.training.request import make_spec
-from data_loaders.batches import Batch
-from data_loaders.dataset import Dataset
-from data_loaders.plan import Step
+from data_loaders.batching.batches import Batch
+from data_loaders.batching.plan import Step
+from data_loaders.datasets.reader import Dataset
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Measured:
 def one_epoch(path: Path) -> Measured:
     dataset, began = Dataset.open(path), time.perf_counter()
     spec = make_spec(dataset)
-    data = load_data(spec, dataset, Group.alone())
+    data = load_data(spec, dataset, WorkerGroup.alone())
     loading, waits, batches = time.perf_counter() - began, [], data.share.batches
 
     def timed_batches(steps: Sequence[Step]) -> Iterator[Batch]:
@@ -38,7 +38,7 @@ def one_epoch(path: Path) -> Measured:
 
     data.share.batches = timed_batches  # type: ignore[method-assign]
     seconds = len(data.plan) / next(iter(Training(spec, data, began))).pairs_per_second
-    kind = type(data.share).__name__.removesuffix("Share").lower()
+    kind = type(data.share).__name__.removesuffix("Shard").lower()
     return Measured(kind, loading, seconds, sum(waits) / seconds, harness.peak_gigabytes())
 
 

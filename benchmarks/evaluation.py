@@ -6,8 +6,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from benchmarks import harness
-from csan_dist.retrieval.metrics import mean_average_precision, score_split
-from data_loaders.labels import Labels
+from csan_dist.evaluation.metrics import mean_average_precision, score_split
+from data_loaders.datasets.labels import Labels
 
 
 def _vectors(rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

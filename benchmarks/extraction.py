@@ -13,10 +13,10 @@ import transformers
 from PIL import Image
 
 from benchmarks import harness
+from csan_dist.api.extract import extract
 from csan_dist.encoders import DEFAULT_ENCODER
 from csan_dist.encoders.model_files import locate_model
 from csan_dist.encoders.pretrained import BATCH_ROWS
-from csan_dist.extracting import extract
 from data_loaders.sources.captions import read_caption_table
 
 IMAGES = 32

@@ -15,10 +15,10 @@ from typing import Any, TypeVar
 import numpy as np
 import psutil
 
-from data_loaders.labels import Labels
-from data_loaders.pairs import Pairs
-from data_loaders.storage import Location
-from data_loaders.writer import write_dataset
+from data_loaders.common.storage import Location
+from data_loaders.datasets.items import Items
+from data_loaders.datasets.labels import Labels
+from data_loaders.datasets.writer import write_dataset
 
 Result = TypeVar("Result")
 XMEDIANET_DIMS = (4096, 300)
@@ -111,5 +111,5 @@ def xmedianet_shaped(folder: Path, pairs: int = 40_000) -> Path:
         labels = Labels(tuple(map(str, range(XMEDIANET_CLASSES))), classes[:, None].astype(np.int32))
         splits = np.repeat(["train", "val", "test"], [pairs - 2 * (pairs // 10), pairs // 10, pairs // 10])
         image, text = (_GeneratedRows(classes, dim) for dim in XMEDIANET_DIMS)
-        write_dataset(Pairs(image, text, labels, list(map(str, range(pairs))), splits), Location.of(path))
+        write_dataset(Items(image, text, labels, list(map(str, range(pairs))), splits), Location.of(path))
     return path

@@ -17,7 +17,7 @@ import csan_dist
 from benchmarks import floors, harness
 from csan_dist.encoders import load_encoder
 from csan_dist.tracking.store import Store
-from data_loaders.storage import Location
+from data_loaders.common.storage import Location
 
 IMAGE_ENCODER, TEXT_ENCODER = "facebook/dinov2-small", "sentence-transformers/all-MiniLM-L12-v2"
 WORDS = ["dog", "cat", "boat", "train", "tree", "house", "river", "child", "horse", "road", "cloud", "table"]

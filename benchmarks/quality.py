@@ -10,10 +10,10 @@ from typing import Any
 
 from benchmarks import harness
 from csan_dist.tracking.records import Epoch
-from csan_dist.training.group import Group
+from csan_dist.training.group import WorkerGroup
 from csan_dist.training.loop import Training, load_data
 from csan_dist.training.request import make_spec
-from data_loaders.dataset import Dataset
+from data_loaders.datasets.reader import Dataset
 
 TARGETS = {"Wikipedia": 0.30, "Pascal": 0.695, "Corel5k": 0.62}
 SEEDS = range(3)
@@ -37,7 +37,7 @@ class Run:
 def run(path: Path, **options: Any) -> Run:
     dataset = Dataset.open(path)
     spec, began = make_spec(dataset, **options), time.perf_counter()
-    training = Training(spec, load_data(spec, dataset, Group.alone()), began)
+    training = Training(spec, load_data(spec, dataset, WorkerGroup.alone()), began)
     history = list(training)
     scores = training.best_model().evaluate(dataset, "test")
     return Run(history, scores.map, (scores.i2t.pair_recall_at[1] + scores.t2i.pair_recall_at[1]) / 2)

@@ -8,11 +8,11 @@ import numpy as np
 
 import csan_dist
 from benchmarks import commands, harness
-from csan_dist.retrieval import approximate
-from csan_dist.retrieval.model import RetrievalModel
-from csan_dist.retrieval.nearest import top_k
-from data_loaders.dataset import Dataset
-from data_loaders.pairs import Modality
+from csan_dist.models.saved import RetrievalModel
+from csan_dist.searching import approximate
+from csan_dist.searching.nearest import top_k
+from data_loaders.datasets.items import Modality
+from data_loaders.datasets.reader import Dataset
 
 ITEMS = 1_000_000
 

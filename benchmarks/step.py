@@ -13,13 +13,13 @@ from torch.nn import functional as F
 from benchmarks import harness
 from csan_dist.methods import csan
 from csan_dist.methods.settings import Shape
-from csan_dist.ray_session import LOOPBACK
+from csan_dist.runtime.session import LOOPBACK
 from csan_dist.training.allocator import reusing_memory
-from csan_dist.training.descent import Stepper
-from csan_dist.training.group import Group
-from data_loaders.batches import Batch
-from data_loaders.pairs import MODALITIES, OTHER
-from data_loaders.plan import Step
+from csan_dist.training.gradient_trainer import Stepper
+from csan_dist.training.group import WorkerGroup
+from data_loaders.batching.batches import Batch
+from data_loaders.batching.plan import Step
+from data_loaders.datasets.items import MODALITIES, OTHER
 
 SHAPE = Shape(dict(zip(MODALITIES, harness.XMEDIANET_DIMS, strict=True)), harness.XMEDIANET_CLASSES, False, 32_000)
 SETTINGS = csan.CsanSettings.model_validate(csan.PAPER).for_data(SHAPE)
@@ -81,12 +81,12 @@ def _seconds(step: Callable[[], object], device: torch.device, repeats: int) -> 
 
 
 def time_plain(rows: int) -> float:
-    device = Group.alone().device
+    device = WorkerGroup.alone().device
     return _seconds(plain_step(*_model_and_batch(rows, device)), device, 9)
 
 
-def time_ours(rows: int, group: Group | None = None, repeats: int = 9) -> float:
-    group = group or Group.alone()
+def time_ours(rows: int, group: WorkerGroup | None = None, repeats: int = 9) -> float:
+    group = group or WorkerGroup.alone()
     model, batch = _model_and_batch(rows // group.size, group.device)
     places = np.arange(group.rank, rows, group.size)
     batch = Batch(batch.features, batch.labels, Step(places, places, [len(places)] * group.size))
@@ -101,12 +101,12 @@ def count_flops(rows: int) -> int:
 
     model, batch = _model_and_batch(rows, torch.device("cpu"))
     with FlopCounterMode(display=False) as counter:
-        Stepper(model, SETTINGS, Group(torch.device("cpu"))).backward(batch)
+        Stepper(model, SETTINGS, WorkerGroup(torch.device("cpu"))).backward(batch)
     return counter.get_total_flops()
 
 
 def product_rate() -> float:
-    device = Group.alone().device
+    device = WorkerGroup.alone().device
     left, right, out = torch.rand(3, 3072, 3072, device=device)
     return 2 * 3072**3 / _seconds(lambda: torch.mm(left, right, out=out), device, 3)
 
@@ -115,7 +115,7 @@ def time_one_core_worker(rank: int, size: int, meeting: str) -> float:
     torch.set_num_threads(1)
     os.environ["GLOO_SOCKET_IFNAME"] = LOOPBACK
     dist.init_process_group("gloo", f"file://{meeting}/{size}", rank=rank, world_size=size)
-    return time_ours(1024, Group(torch.device("cpu"), rank, size), repeats=3)
+    return time_ours(1024, WorkerGroup(torch.device("cpu"), rank, size), repeats=3)
 
 
 def main() -> None:

@@ -11,10 +11,10 @@ import yaml
 
 import csan_dist
 from benchmarks import harness, quality
-from csan_dist.ray_session import ray_session
+from csan_dist.runtime.session import ray_session
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.training.config_files import read_yaml
-from data_loaders.storage import Location
+from data_loaders.common.storage import Location
 
 GRID = Path(__file__).parents[1] / "tune" / "paper-alpha-beta.yaml"
 # The closed-form paths are off: they would give even the worst settings a good MAP.

@@ -7,8 +7,8 @@ import numpy as np
 
 import csan_dist
 from benchmarks import harness, quality
-from csan_dist.digits import digits_dataset
-from data_loaders.storage import Location
+from csan_dist.api.digits import digits_dataset
+from data_loaders.common.storage import Location
 
 METHODS = ("csan", "dscmr", "sm")
 

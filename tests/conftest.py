@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 from csan_dist.tracking.store import Store, prepare_mlflow
-from data_loaders.storage import Location
+from data_loaders.common.storage import Location
 from tests.support import make_dataset
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

@@ -8,20 +8,20 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from csan_dist.training.group import Group
+from csan_dist.training.group import WorkerGroup
 from csan_dist.training.loop import Training, load_data
 from csan_dist.training.request import make_spec
-from data_loaders.dataset import Dataset
-from data_loaders.labels import Labels
-from data_loaders.pairs import Pairs
-from data_loaders.storage import Location
-from data_loaders.writer import write_dataset
+from data_loaders.common.storage import Location
+from data_loaders.datasets.items import Items
+from data_loaders.datasets.labels import Labels
+from data_loaders.datasets.reader import Dataset
+from data_loaders.datasets.writer import write_dataset
 
 CSAN = [sys.executable, "-m", "csan_dist"]
 SMALL = {"hidden": 16, "epochs": 4, "batch_size": 32}
 
 
-def make_pairs(rows=(150, 41, 40), dims=(12, 7), classes=4, seed=0, multi_label=False, scale=1.0, unlabelled=0):
+def make_items(rows=(150, 41, 40), dims=(12, 7), classes=4, seed=0, multi_label=False, scale=1.0, unlabelled=0):
     """Noisy views of class centres and of a factor that each pair shares. Each split is sorted by class."""
     rng = np.random.default_rng(seed)
     first = np.concatenate([np.sort(np.arange(count) % classes) for count in rows])
@@ -35,13 +35,13 @@ def make_pairs(rows=(150, 41, 40), dims=(12, 7), classes=4, seed=0, multi_label=
     )
     hot[rng.permutation(rows[0])[:unlabelled]] = 0
     labels = Labels.from_indicators(hot, [f"class {code}" for code in range(classes)])
-    return Pairs(
+    return Items(
         image, text, labels, [f"id{row}" for row in range(len(hot))], np.repeat(["train", "val", "test"], rows)
     )
 
 
 def make_dataset(path, shard_bytes=4000, pairs=None, **shape):
-    write_dataset(pairs or make_pairs(**shape), Location.of(path), shard_bytes=shard_bytes)
+    write_dataset(pairs or make_items(**shape), Location.of(path), shard_bytes=shard_bytes)
     return Dataset.open(path)
 
 
@@ -68,5 +68,5 @@ def weights_of(model_folder):
 def trained(dataset, method, recipe="default", **settings):
     """The history, the best model and the last state of a run that records nothing."""
     spec = make_spec(dataset, method=method, recipe=recipe, settings=settings)
-    training = Training(spec, load_data(spec, dataset, Group(torch.device("cpu"))), 0)
+    training = Training(spec, load_data(spec, dataset, WorkerGroup(torch.device("cpu"))), 0)
     return list(training), training.best_model(), training.checkpoint().tensors

@@ -23,8 +23,8 @@ from csan_dist.cli import (
     train,
     tune,
 )
-from csan_dist.start_up import collect_rarely
-from data_loaders.errors import UserError, redact
+from csan_dist.runtime.start_up import collect_rarely
+from data_loaders.common.errors import UserError, redact
 
 app = typer.Typer(
     help="Image-text retrieval: from your own files to a registered model.",

@@ -10,7 +10,7 @@ from csan_dist.cli.output import AsJson, DatasetArgument, Storage, run_and_print
 from csan_dist.reports.text import aligned
 
 if TYPE_CHECKING:
-    from csan_dist.clustering.run import ClusteringResult
+    from csan_dist.api.cluster_images import ClusteringResult
 
 
 def command(

@@ -8,7 +8,7 @@ import csan_dist
 from csan_dist.cli.output import AsJson, DatasetArgument, ModelArgument, Storage, run_and_print
 
 if TYPE_CHECKING:
-    from csan_dist.retrieval.metrics import Scores
+    from csan_dist.evaluation.metrics import Scores
 
 
 def command(

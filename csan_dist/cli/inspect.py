@@ -9,7 +9,7 @@ from csan_dist.cli.output import AsJson, DatasetArgument, run_and_print
 from csan_dist.reports.text import aligned
 
 if TYPE_CHECKING:
-    from csan_dist.datasets import DatasetSummary
+    from csan_dist.api.inspect_dataset import DatasetSummary
 
 CLASSES_SHOWN = 20
 

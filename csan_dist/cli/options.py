@@ -1,12 +1,16 @@
-"""Options of the commands that train."""
+"""Options that several commands share."""
 
 import re
 from typing import Annotated
 
 import typer
 
-from data_loaders.errors import UserError
+from csan_dist.runtime import devices
+from data_loaders.common.errors import UserError
 
+Device = Annotated[
+    devices.Device, typer.Option(case_sensitive=False, help="auto takes GPUs where torch can use enough of them.")
+]
 Method = Annotated[str | None, typer.Option(metavar="NAME", help="See docs/methods.md. [default: csan]")]
 Recipe = Annotated[str | None, typer.Option(metavar="NAME", help="default, or paper for the published settings.")]
 Assignments = Annotated[

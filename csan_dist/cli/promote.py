@@ -8,7 +8,7 @@ import csan_dist
 from csan_dist.cli.output import AsJson, ModelArgument, Storage, run_and_print
 
 if TYPE_CHECKING:
-    from csan_dist.tracking.promotion import Promotion
+    from csan_dist.api.promote import Promotion
 
 
 def command(

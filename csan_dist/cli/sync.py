@@ -6,7 +6,7 @@ import csan_dist
 from csan_dist.cli.output import AsJson, Storage, run_and_print
 
 if TYPE_CHECKING:
-    from csan_dist.tracking.syncing import Synced
+    from csan_dist.api.sync import Synced
 
 
 def command(storage: Storage = None, as_json: AsJson = False) -> None:

@@ -11,9 +11,9 @@ from csan_dist.cli.evaluate import score_table
 from csan_dist.cli.output import AsJson, Storage, run_and_print, where_in_mlflow
 
 if TYPE_CHECKING:
+    from csan_dist.api.train import TrainResult
+    from csan_dist.api.tune import TuneResult
     from csan_dist.tracking.records import Epoch
-    from csan_dist.training.run import TrainResult
-    from csan_dist.tuning.tuner import TuneResult
 
 
 def command(

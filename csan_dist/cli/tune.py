@@ -10,7 +10,7 @@ from csan_dist.cli.output import AsJson, DatasetArgument, Storage, run_and_print
 from csan_dist.cli.train import describe_model
 
 if TYPE_CHECKING:
-    from csan_dist.tuning.tuner import TuneResult
+    from csan_dist.api.tune import TuneResult
 
 
 def command(

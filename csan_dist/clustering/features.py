@@ -5,9 +5,9 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from data_loaders.dataset import Dataset
-from data_loaders.manifest import to_matrix
-from data_loaders.pairs import Modality
+from data_loaders.datasets.items import Modality
+from data_loaders.datasets.manifest import to_matrix
+from data_loaders.datasets.reader import Dataset
 
 Expansion = Literal["words", "images", "none"]
 MOST_COLUMNS = 2000

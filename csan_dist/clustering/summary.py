@@ -8,7 +8,7 @@ from scipy.stats import entropy
 
 from csan_dist.clustering.tags import Tags
 from csan_dist.tracking.records import Cluster
-from data_loaders.labels import NO_CLASS, Labels
+from data_loaders.datasets.labels import NO_CLASS, Labels
 
 TOP_TAGS = 8
 

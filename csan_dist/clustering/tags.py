@@ -11,11 +11,11 @@ import numpy as np
 from scipy import sparse
 
 from csan_dist.encoders.bag_of_words import words_of
-from data_loaders.dataset import Dataset
-from data_loaders.errors import UserError
+from data_loaders.common.errors import UserError
+from data_loaders.common.storage import Address
+from data_loaders.datasets.reader import Dataset
 from data_loaders.sources.names import COLUMN_SYNONYMS
 from data_loaders.sources.tables import Table, find_table, read_table
-from data_loaders.storage import Address
 
 MOST_WORDS = 10_000
 # The usual stop lists also hold tags, such as fire, mill and computer.

@@ -6,9 +6,9 @@ import psutil
 from csan_dist.clustering.draw_and_merge import View
 from csan_dist.clustering.features import MOST_COLUMNS, Expansion, as_distributions, expanded, stored_distributions
 from csan_dist.clustering.tags import Tags
-from data_loaders.dataset import Dataset
-from data_loaders.errors import UserError
-from data_loaders.pairs import MODALITIES, Modality
+from data_loaders.common.errors import UserError
+from data_loaders.datasets.items import MODALITIES, Modality
+from data_loaders.datasets.reader import Dataset
 
 _LEAST_INFORMATION = 1e-6
 """In nats an image. Equal rows give less, by rounding."""

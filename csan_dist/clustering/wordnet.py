@@ -18,7 +18,7 @@ from sklearn.feature_extraction import DictVectorizer
 from sklearn.preprocessing import normalize
 
 from csan_dist.clustering.tags import FUNCTION_WORDS
-from data_loaders.errors import UserError
+from data_loaders.common.errors import UserError
 
 DEBIAN_FOLDER = Path("/usr/share/wordnet")
 SENSES = 3

@@ -6,7 +6,7 @@ An encoder's record is plain JSON. It goes into a dataset's manifest, and is all
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
-from data_loaders.errors import needs_extra
+from data_loaders.common.errors import needs_extra
 
 if TYPE_CHECKING:
     import numpy as np

@@ -12,7 +12,7 @@ import numpy as np
 
 from csan_dist.encoders import BAG_OF_WORDS
 from csan_dist.encoders.vectors import unit_rows
-from data_loaders.errors import UserError
+from data_loaders.common.errors import UserError
 
 MAX_WORDS = 5000
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from csan_dist.encoders import Encoder
 from csan_dist.encoders.vectors import pool_captions
-from data_loaders.pairs import Modality
-from data_loaders.storage import Location
+from data_loaders.common.storage import Location
+from data_loaders.datasets.items import Modality
 
 CHUNK_ROWS = 64
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from data_loaders.errors import UserError
-from data_loaders.storage import Address
+from data_loaders.common.errors import UserError
+from data_loaders.common.storage import Address
 
 # Pillow knows more formats, and hands some of them (EPS) to outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM")

@@ -8,7 +8,7 @@ from pathlib import Path
 from huggingface_hub import get_cached_repo_tree, snapshot_download
 from huggingface_hub.errors import CachedRepoTreeNotFoundError
 
-from data_loaders.errors import UserError, first_line
+from data_loaders.common.errors import UserError, first_line
 
 # No pickled weights and no code.
 MODEL_FILES = ("*.json", "*.safetensors", "*.txt", "*.model")

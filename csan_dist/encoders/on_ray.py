@@ -11,9 +11,9 @@ from ray.util import ActorPool
 
 from csan_dist.encoders import Encoder, load_encoder
 from csan_dist.encoders.chunks import Chunk, encode_rows
-from csan_dist.ray_session import is_private
-from data_loaders.errors import UserError
-from data_loaders.pairs import Modality
+from csan_dist.runtime.session import is_private
+from data_loaders.common.errors import UserError
+from data_loaders.datasets.items import Modality
 
 RESTARTS = 3
 

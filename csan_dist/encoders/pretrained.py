@@ -15,8 +15,8 @@ from safetensors import SafetensorError
 from csan_dist.encoders.images import read_image
 from csan_dist.encoders.model_files import locate_model
 from csan_dist.encoders.vectors import unit_rows
-from data_loaders.errors import UserError, first_line
-from data_loaders.storage import Address
+from data_loaders.common.errors import UserError, first_line
+from data_loaders.common.storage import Address
 
 Inputs = Mapping[str, torch.Tensor]
 

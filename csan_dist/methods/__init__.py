@@ -2,7 +2,7 @@
 
 from csan_dist.methods import acmr, cca, cmsal, csan, dcmh, dscmr, sm, smdcr
 from csan_dist.methods.base import Method
-from data_loaders.errors import unknown
+from data_loaders.common.errors import unknown
 
 METHODS: dict[str, Method] = {
     "csan": csan.METHOD,

@@ -9,9 +9,9 @@ from torch.nn import functional as F
 from csan_dist.methods.adversary import Discriminator
 from csan_dist.methods.base import Embedder, Method, Objective, per_modality
 from csan_dist.methods.pieces import Perceptron, cross_entropy, shares_class
-from csan_dist.methods.settings import PLAIN_ADAM, GradientSettings, Shape, Share, Weight, Width
-from data_loaders.batches import Batch
-from data_loaders.pairs import MODALITIES, Modality
+from csan_dist.methods.settings import PLAIN_ADAM, Fraction, GradientSettings, Shape, Weight, Width
+from data_loaders.batching.batches import Batch
+from data_loaders.datasets.items import MODALITIES, Modality
 
 
 class AcmrSettings(GradientSettings, frozen=True):
@@ -24,7 +24,7 @@ class AcmrSettings(GradientSettings, frozen=True):
     margin: Weight = 0.7
     adversarial: Weight = 0.01
     """How strongly the reversed gradient reaches the projectors."""
-    dropout: Share = 0.3
+    dropout: Fraction = 0.3
 
 
 class Projectors(Embedder):

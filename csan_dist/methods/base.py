@@ -14,9 +14,9 @@ from torch.nn import functional as F
 
 from csan_dist.methods.scaling import Scaler
 from csan_dist.methods.settings import Settings, Shape
-from data_loaders.batches import Batch
-from data_loaders.errors import UserError, unknown
-from data_loaders.pairs import MODALITIES, Modality, Role
+from data_loaders.batching.batches import Batch
+from data_loaders.common.errors import UserError, unknown
+from data_loaders.datasets.items import MODALITIES, Modality, Role
 
 ROLES: tuple[Role, Role] = ("query", "gallery")
 

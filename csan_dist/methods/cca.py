@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from csan_dist.methods.base import Embedder, Method, Solver, per_modality
 from csan_dist.methods.pieces import gram
 from csan_dist.methods.settings import ClosedFormSettings, Epochs, Positive, Shape, Width
-from data_loaders.batches import Batch
-from data_loaders.pairs import MODALITIES, Modality
+from data_loaders.batching.batches import Batch
+from data_loaders.datasets.items import MODALITIES, Modality
 
 
 class CcaSettings(ClosedFormSettings, frozen=True):

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from csan_dist.methods.settings import Shape
-from data_loaders.batches import Batch
-from data_loaders.pairs import MODALITIES, Modality
+from data_loaders.batching.batches import Batch
+from data_loaders.datasets.items import MODALITIES, Modality
 
 _LEAST_RANK = 256
 _CCA_COMPONENTS = 64

@@ -12,9 +12,9 @@ from torch.nn import functional as F
 from csan_dist.methods.adversary import Discriminator
 from csan_dist.methods.base import Embedder, Method, Objective, per_modality
 from csan_dist.methods.pieces import cross_entropy, drop_features
-from csan_dist.methods.settings import PLAIN_ADAM, GradientSettings, Shape, Share, Weight, Width
-from data_loaders.batches import Batch
-from data_loaders.pairs import MODALITIES, Modality, Role
+from csan_dist.methods.settings import PLAIN_ADAM, Fraction, GradientSettings, Shape, Weight, Width
+from data_loaders.batching.batches import Batch
+from data_loaders.datasets.items import MODALITIES, Modality, Role
 
 
 class CmsalSettings(GradientSettings, frozen=True):
@@ -26,7 +26,7 @@ class CmsalSettings(GradientSettings, frozen=True):
     beta: Weight = 1.0
     """Of the similarity loss."""
     adversarial: Weight = 0.01
-    dropout: Share = 0.3
+    dropout: Fraction = 0.3
     residual: Literal["on", "off"] = "on"
     """Whether each block is added to its attention output, and the common space has unit length."""
 

@@ -13,9 +13,9 @@ from csan_dist.methods.adversary import Discriminator
 from csan_dist.methods.base import Embedder, Method, Objective, per_modality
 from csan_dist.methods.pieces import Linear, cross_entropy, drop, drop_features, shares_class
 from csan_dist.methods.posteriors import PosteriorRanking
-from csan_dist.methods.settings import PLAIN_ADAM, GradientSettings, Shape, Share, Weight, Width
-from data_loaders.batches import Batch
-from data_loaders.pairs import MODALITIES, OTHER, Modality
+from csan_dist.methods.settings import PLAIN_ADAM, Fraction, GradientSettings, Shape, Weight, Width
+from data_loaders.batching.batches import Batch
+from data_loaders.datasets.items import MODALITIES, OTHER, Modality
 
 _RADIUS = 8.0
 
@@ -36,7 +36,7 @@ class CsanSettings(GradientSettings, frozen=True):
     cross_s: Weight = 0.01
     probed: Annotated[float, Field(gt=0, le=1)] = 0.25
     """The share of each batch on which the adversarial and coupled terms are estimated."""
-    dropout: Share = 0.3
+    dropout: Fraction = 0.3
     ranking: Literal["posterior", "cosine"] = "posterior"
     """cosine is the paper's model. posterior fixes y's length, adds cross-entropy to L_s and a softmax to D."""
     kernel: Literal["on", "off"] = "on"

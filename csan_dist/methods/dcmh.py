@@ -10,9 +10,9 @@ from torch.nn import functional as F
 
 from csan_dist.methods.base import Embedder, Method, Objective, per_modality
 from csan_dist.methods.pieces import Perceptron, shares_class
-from csan_dist.methods.settings import PLAIN_ADAM, GradientSettings, Shape, Share, Weight, Width
-from data_loaders.batches import Batch
-from data_loaders.pairs import MODALITIES, Modality, Role
+from csan_dist.methods.settings import PLAIN_ADAM, Fraction, GradientSettings, Shape, Weight, Width
+from data_loaders.batching.batches import Batch
+from data_loaders.datasets.items import MODALITIES, Modality, Role
 
 
 class DcmhSettings(GradientSettings, frozen=True):
@@ -22,7 +22,7 @@ class DcmhSettings(GradientSettings, frozen=True):
     """Of the quantisation term."""
     beta: Weight = 0.1
     """Of the bit-balance term."""
-    dropout: Share = 0.3
+    dropout: Fraction = 0.3
     likelihood: Literal["balanced", "plain"] = "balanced"
     """plain is the paper's. balanced weighs similar and dissimilar pairs equally, on products scaled to the bits."""
 

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from csan_dist.methods.base import Embedder, Method, Objective, per_modality
 from csan_dist.methods.csan import correlation_loss
 from csan_dist.methods.settings import PLAIN_ADAM, GradientSettings, Shape, Weight, Width
-from data_loaders.batches import Batch
-from data_loaders.pairs import MODALITIES, Modality
+from data_loaders.batching.batches import Batch
+from data_loaders.datasets.items import MODALITIES, Modality
 
 
 class DscmrSettings(GradientSettings, frozen=True):

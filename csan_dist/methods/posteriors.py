@@ -10,7 +10,7 @@ from csan_dist.methods.base import Embedder, Sample
 from csan_dist.methods.calibration import fit_blend
 from csan_dist.methods.closed_forms import ClosedForms
 from csan_dist.methods.settings import Shape
-from data_loaders.pairs import MODALITIES, Modality, Role
+from data_loaders.datasets.items import MODALITIES, Modality, Role
 
 
 class PosteriorRanking(Embedder):

@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
-from data_loaders.pairs import Modality
+from data_loaders.datasets.items import Modality
 
 Weight = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Epochs = Annotated[int, Field(ge=1, le=100_000)]
-Share = Annotated[float, Field(ge=0, lt=1)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
 Width = Annotated[int, Field(ge=1, le=16384)]
 
 _LEAST_STEPS = 60
@@ -62,10 +62,10 @@ class GradientSettings(Settings, frozen=True):
     lr: Positive | None = None
     schedule: Literal["trapezoid", "constant"] = "trapezoid"
     """trapezoid rises for ten steps, holds until half-way, and then falls to 0."""
-    adam_beta1: Share = 0.9
-    adam_beta2: Share = 0.99
+    adam_beta1: Fraction = 0.9
+    adam_beta2: Fraction = 0.99
     weight_decay: Weight = 0.05
-    averaging: Share = 0.15
+    averaging: Fraction = 0.15
     """Validate and keep a running average of the weights, over this share of the steps so far."""
     precision: Literal["auto", "float32"] = "auto"
     """auto is bfloat16 on GPUs that have it."""

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from csan_dist.methods.base import Embedder, Method, Objective, per_modality
 from csan_dist.methods.pieces import cross_entropy
 from csan_dist.methods.settings import GradientSettings, Shape, Weight
-from data_loaders.batches import Batch
-from data_loaders.pairs import MODALITIES, Modality, Role
+from data_loaders.batching.batches import Batch
+from data_loaders.datasets.items import MODALITIES, Modality, Role
 
 
 class SmSettings(GradientSettings, frozen=True):

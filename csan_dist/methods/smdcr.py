@@ -18,8 +18,8 @@ from torch.nn import functional as F
 from csan_dist.methods.base import Embedder, Method, Solver
 from csan_dist.methods.pieces import gram
 from csan_dist.methods.settings import ClosedFormSettings, Epochs, Positive, Shape, Weight
-from data_loaders.batches import Batch
-from data_loaders.pairs import MODALITIES, OTHER, Modality, Role
+from data_loaders.batching.batches import Batch
+from data_loaders.datasets.items import MODALITIES, OTHER, Modality, Role
 
 _SMOOTHING = 1e-6
 """|v| is taken as sqrt(|v|^2 + this^2), so that a dropped feature's weight stays finite."""

@@ -10,7 +10,7 @@ from csan_dist.reports.page import Card, Section
 from csan_dist.reports.thumbnails import thumbnail
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.records import Clustering, ClusteringSpec
-from data_loaders.dataset import Dataset
+from data_loaders.datasets.reader import Dataset
 
 _PICTURED_CLUSTERS, _PICTURES_EACH = 60, 5
 

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from csan_dist.retrieval.metrics import Curve, Scores
+from csan_dist.evaluation.metrics import Curve, Scores
 from csan_dist.tracking.records import Cluster, Epoch
 from csan_dist.tuning.campaign import Dimension
 

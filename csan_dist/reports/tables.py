@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from csan_dist.reports.text import aligned
 from csan_dist.tuning.results import MEASURES, Comparison, Row
-from data_loaders.spreadsheets import delimited
+from data_loaders.common.spreadsheets import delimited
 
 HEADER = ["Dataset", "Method", *MEASURES.values(), "Val", "Seconds", "Gap to best (95% interval)"]
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}

@@ -4,7 +4,7 @@ import base64
 import io
 from pathlib import Path
 
-from data_loaders.errors import UserError, needs_extra
+from data_loaders.common.errors import UserError, needs_extra
 
 _THUMBNAIL = (320, 320)
 

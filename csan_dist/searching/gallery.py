@@ -10,18 +10,18 @@ import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
-from csan_dist.retrieval.model import RetrievalModel
+from csan_dist.models.saved import RetrievalModel
 from csan_dist.searching.index import encoder_of
-from data_loaders.dataset import Dataset
-from data_loaders.errors import UserError
-from data_loaders.manifest import MANIFEST, to_matrix
-from data_loaders.pairs import MODALITIES, Modality, stored_features
+from data_loaders.common.errors import UserError
+from data_loaders.common.storage import Address, Location
+from data_loaders.datasets.items import MODALITIES, Modality, stored_features
+from data_loaders.datasets.manifest import MANIFEST, to_matrix
+from data_loaders.datasets.reader import Dataset
 from data_loaders.sources.captions import COLUMN_SYNONYMS, default_ids
 from data_loaders.sources.catalog import Catalog
 from data_loaders.sources.class_folders import IMAGE_SUFFIXES, visible_files
 from data_loaders.sources.label_values import as_text, read_labels
 from data_loaders.sources.tables import find_table, split_key
-from data_loaders.storage import Address, Location
 
 _ROWS_AT_ONCE = 4096
 _RAW_AT_ONCE = 32

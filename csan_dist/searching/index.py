@@ -13,15 +13,15 @@ import pyarrow.parquet as pq
 from numpy.typing import ArrayLike
 from pydantic import BaseModel
 
-from csan_dist.retrieval import approximate
-from csan_dist.retrieval.nearest import as_floats, top_k
-from data_loaders.errors import UserError, unknown
-from data_loaders.pairs import MODALITIES, OTHER, Modality
-from data_loaders.storage import Address, Location, read_header
+from csan_dist.searching import approximate
+from csan_dist.searching.nearest import as_floats, top_k
+from data_loaders.common.errors import UserError, unknown
+from data_loaders.common.storage import Address, Location, read_header
+from data_loaders.datasets.items import MODALITIES, OTHER, Modality
 
 if TYPE_CHECKING:
     from csan_dist.encoders import Encoder
-    from csan_dist.retrieval.model import RetrievalModel
+    from csan_dist.models.saved import RetrievalModel
 
 FORMAT = 1
 CARD = "index.json"
@@ -90,7 +90,7 @@ class Index:
 
     @cached_property
     def model(self) -> RetrievalModel:
-        from csan_dist.retrieval.model import RetrievalModel
+        from csan_dist.models.saved import RetrievalModel
 
         model = RetrievalModel.load(self._location / MODEL)
         self.check_built_by(model)
@@ -209,13 +209,3 @@ class Index:
         if not file.is_file() or file.filesystem.get_file_info(file.path).size != self.card.files[name]:
             raise UserError(f"{file} is missing or cut off. Build the index again.")
         return file
-
-
-def search(index: Address, *, model: Address | None = None, storage: Address | None = None, **query: Any) -> Results:
-    """One query, given as to `Index.search`. If `model` is named, an index that another model built is refused."""
-    opened = Index(index)
-    if model is not None:
-        from csan_dist.saved_models import load_model
-
-        opened.check_built_by(load_model(model, storage=storage))
-    return opened.search(**query)

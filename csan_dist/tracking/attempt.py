@@ -11,7 +11,7 @@ from csan_dist.tracking.lease import hold
 from csan_dist.tracking.mirror import mirroring
 from csan_dist.tracking.records import Outcome, Spec
 from csan_dist.tracking.store import Store
-from data_loaders.errors import redact
+from data_loaders.common.errors import redact
 
 logger = logging.getLogger(__name__)
 

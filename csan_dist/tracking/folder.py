@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from csan_dist.retrieval.model_card import CARD
+from csan_dist.models.card import CARD
 from csan_dist.tracking.records import FORMAT, ClusteringSpec, ComparisonSpec, Epoch, Mirrored, Outcome, RunSpec, Spec
-from data_loaders.errors import UserError
-from data_loaders.storage import Location, check_format, parsed
+from data_loaders.common.errors import UserError
+from data_loaders.common.storage import Location, check_format, parsed
 
 SPEC = "run.json"
 BEST_CONFIG = "best.yaml"

@@ -20,8 +20,8 @@ from typing import Any
 import psutil
 
 from csan_dist.tracking.background import in_background
-from data_loaders.errors import UserError
-from data_loaders.storage import Location
+from data_loaders.common.errors import UserError
+from data_loaders.common.storage import Location
 
 logger = logging.getLogger(__name__)
 

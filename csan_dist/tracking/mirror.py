@@ -17,8 +17,8 @@ from csan_dist.tracking.background import in_background
 from csan_dist.tracking.folder import BEST_CONFIG, RunFolder
 from csan_dist.tracking.records import Epoch, Mirrored, Outcome, Spec
 from csan_dist.tracking.store import Store
-from data_loaders.errors import first_line
-from data_loaders.storage import Location
+from data_loaders.common.errors import first_line
+from data_loaders.common.storage import Location
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

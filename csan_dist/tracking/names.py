@@ -7,8 +7,8 @@ import uuid
 from csan_dist.tracking.folder import SPEC
 from csan_dist.tracking.lease import LEASES
 from csan_dist.tracking.relocation import ARTIFACTS
-from data_loaders.errors import UserError
-from data_loaders.storage import Location
+from data_loaders.common.errors import UserError
+from data_loaders.common.storage import Location
 
 
 def plain_name(text: str) -> str:

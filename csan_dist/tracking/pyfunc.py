@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from csan_dist.retrieval.model import RetrievalModel
-from data_loaders.errors import UserError
-from data_loaders.storage import Location
+from csan_dist.models.saved import RetrievalModel
+from data_loaders.common.errors import UserError
+from data_loaders.common.storage import Location
 
 DEFAULT_PARAMS = {"modality": "auto", "role": "query"}
 

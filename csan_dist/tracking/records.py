@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from csan_dist.retrieval.metrics import Scores
-from data_loaders.pairs import Modality
+from csan_dist.evaluation.metrics import Scores
+from data_loaders.datasets.items import Modality
 
 FORMAT = 1
 

@@ -13,9 +13,9 @@ import numpy as np
 
 import csan_dist
 import data_loaders
-from csan_dist.retrieval.model import RetrievalModel
+from csan_dist.models.saved import RetrievalModel
 from csan_dist.tracking import pyfunc
-from data_loaders.storage import Location
+from data_loaders.common.storage import Location
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from csan_dist.tracking.store import Store
-from data_loaders.errors import UserError, first_line
-from data_loaders.storage import Location
+from data_loaders.common.errors import UserError, first_line
+from data_loaders.common.storage import Location
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -17,8 +17,8 @@ from urllib.parse import quote, unquote
 from filelock import FileLock
 
 from csan_dist.tracking.relocation import ARTIFACTS, follow_move
-from data_loaders.errors import UserError, first_line, redact
-from data_loaders.storage import Address, Location
+from data_loaders.common.errors import UserError, first_line, redact
+from data_loaders.common.storage import Address, Location
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from csan_dist.tracking.records import Epoch
-from data_loaders.storage import Location, check_format
+from data_loaders.common.storage import Location, check_format
 
 logger = logging.getLogger(__name__)
 

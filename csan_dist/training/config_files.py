@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from data_loaders.errors import UserError
-from data_loaders.storage import Address
+from data_loaders.common.errors import UserError
+from data_loaders.common.storage import Address
 
 
 class _PlainLoader(yaml.BaseLoader):

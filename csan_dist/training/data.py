@@ -7,13 +7,13 @@ from torch import Tensor
 from csan_dist.methods.base import Sample
 from csan_dist.methods.scaling import Scaler
 from csan_dist.methods.settings import Shape
-from csan_dist.training.group import Group
-from data_loaders.batches import load_share, multi_hot, read_features
-from data_loaders.dataset import Dataset
-from data_loaders.errors import UserError
-from data_loaders.labels import Labels
-from data_loaders.pairs import MODALITIES, Modality
-from data_loaders.plan import Plan
+from csan_dist.training.group import WorkerGroup
+from data_loaders.batching.batches import load_shard, multi_hot, read_features
+from data_loaders.batching.plan import Plan
+from data_loaders.common.errors import UserError
+from data_loaders.datasets.items import MODALITIES, Modality
+from data_loaders.datasets.labels import Labels
+from data_loaders.datasets.reader import Dataset
 
 VALIDATION_ROWS = 5000
 """Epochs are compared on at most this many rows, as MAP's cost grows with their square. The final figure uses all."""
@@ -30,7 +30,7 @@ class WorkerData:
     def __init__(
         self,
         dataset: Dataset,
-        group: Group,
+        group: WorkerGroup,
         *,
         scaled: bool,
         with_unlabelled: bool = False,
@@ -42,7 +42,7 @@ class WorkerData:
         rows = np.flatnonzero(labels.labelled)
         trained_on = np.arange(len(labels)) if with_unlabelled else rows
         self.plan = Plan(trained_on, dataset.split("train").block_rows, group.rank, group.size)
-        self.share = load_share(dataset, self.plan.share, labels[self.plan.share], group.device, resident_bytes)
+        self.share = load_shard(dataset, self.plan.share, labels[self.plan.share], group.device, resident_bytes)
         sample, sample_labels = self._gather_sample(_sample(rows, self.shape.sample_rows), labels)
         self.scalers = {modality: Scaler(dim).to(group.device) for modality, dim in dataset.dims.items() if scaled}
         for modality, scaler in self.scalers.items():

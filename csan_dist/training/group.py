@@ -12,14 +12,14 @@ from torch import Tensor
 
 
 @dataclass(frozen=True)
-class Group:
+class WorkerGroup:
     device: torch.device
     rank: int = 0
     size: int = 1
     """Above 1, torch's default process group joins the workers."""
 
     @classmethod
-    def alone(cls) -> Group:
+    def alone(cls) -> WorkerGroup:
         return cls(
             torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
         )
@@ -64,7 +64,7 @@ class _Gather(torch.autograd.Function):
     """Every worker computes the same loss on the gathered rows, so the backward pass needs no exchange."""
 
     @staticmethod
-    def forward(context: Any, rows: Tensor, group: Group, counts: Sequence[int]) -> Tensor:
+    def forward(context: Any, rows: Tensor, group: WorkerGroup, counts: Sequence[int]) -> Tensor:
         start = sum(counts[: group.rank])
         context.own, context.workers = slice(start, start + len(rows)), group.size
         return group.gather(rows, counts)

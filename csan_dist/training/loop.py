@@ -12,21 +12,21 @@ import torch
 
 from csan_dist.methods import get_method
 from csan_dist.methods.base import Objective, Solver
-from csan_dist.retrieval.model import RetrievalModel
-from csan_dist.retrieval.model_card import ModelCard
+from csan_dist.models.card import ModelCard
+from csan_dist.models.saved import RetrievalModel
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.records import Epoch, RunSpec
 from csan_dist.training import memory
 from csan_dist.training.allocator import reusing_memory
 from csan_dist.training.checkpoints import Checkpoint, newest_checkpoint
+from csan_dist.training.closed_form_trainer import ClosedFormTrainer
 from csan_dist.training.data import WorkerData
-from csan_dist.training.descent import Descent
-from csan_dist.training.group import Group
+from csan_dist.training.gradient_trainer import GradientTrainer
+from csan_dist.training.group import WorkerGroup
 from csan_dist.training.recorder import Recorder
-from csan_dist.training.solving import Solving
 from csan_dist.training.validation import validate
-from data_loaders.dataset import Dataset
-from data_loaders.storage import outlast_outage
+from data_loaders.common.storage import retry_on_outage
+from data_loaders.datasets.reader import Dataset
 
 
 class Training:
@@ -112,7 +112,7 @@ class Training:
         return self._learner.state() | {f"best.{name}": tensor for name, tensor in self._best_weights.items()}
 
 
-def load_data(spec: RunSpec, dataset: Dataset, group: Group, resident_bytes: int | None = None) -> WorkerData:
+def load_data(spec: RunSpec, dataset: Dataset, group: WorkerGroup, resident_bytes: int | None = None) -> WorkerData:
     scaled, with_unlabelled = spec.settings["scaling"] == "auto", get_method(spec.method).uses_unlabelled
     return WorkerData(dataset, group, scaled=scaled, with_unlabelled=with_unlabelled, resident_bytes=resident_bytes)
 
@@ -128,7 +128,7 @@ def fit(
     opened_at = time.perf_counter()
     loaded = data()
     training = Training(spec, loaded, opened_at)
-    checkpoint = outlast_outage(lambda: newest_checkpoint(folder.checkpoints))
+    checkpoint = retry_on_outage(lambda: newest_checkpoint(folder.checkpoints))
     resumed_from = checkpoint.latest.epoch if checkpoint else 0
     if checkpoint:
         training.restore(checkpoint)
@@ -144,11 +144,13 @@ def fit(
         recorder.finish(training.best_model())
 
 
-def _learner(objective: Objective | Solver, settings: Any, data: WorkerData, seed: int) -> Descent | Solving:
+def _learner(
+    objective: Objective | Solver, settings: Any, data: WorkerData, seed: int
+) -> GradientTrainer | ClosedFormTrainer:
     return (
-        Solving(objective, settings, data)
+        ClosedFormTrainer(objective, settings, data)
         if isinstance(objective, Solver)
-        else Descent(objective, settings, data, seed)
+        else GradientTrainer(objective, settings, data, seed)
     )
 
 

@@ -10,7 +10,7 @@ import torch
 
 from csan_dist.methods.base import Objective, Solver
 from csan_dist.methods.settings import Shape
-from csan_dist.training.descent import Diverged
+from csan_dist.training.gradient_trainer import Diverged
 
 _ADVICE = "Lower hidden or batch_size, or use narrower features."
 

@@ -21,16 +21,16 @@ from ray.train.v2._internal.execution.failure_handling import DefaultFailurePoli
 from ray.train.v2._internal.execution.scaling_policy.elastic import ElasticScalingPolicy
 from ray.train.v2._internal.execution.scaling_policy.fixed import FixedScalingPolicy
 
-from csan_dist.placement import Placement
-from csan_dist.ray_session import environment
+from csan_dist.runtime.placement import Placement
+from csan_dist.runtime.session import environment
 from csan_dist.tracking.background import in_background
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.records import Epoch, RunSpec
-from csan_dist.training.group import Group
+from csan_dist.training.group import WorkerGroup
 from csan_dist.training.loop import fit, load_data
-from data_loaders.dataset import Dataset
-from data_loaders.errors import UserError
-from data_loaders.storage import is_outage
+from data_loaders.common.errors import UserError
+from data_loaders.common.storage import is_outage
+from data_loaders.datasets.reader import Dataset
 
 MOST_RESTARTS = 10
 _FOLLOW_SECONDS = 1.0
@@ -42,7 +42,7 @@ def fit_on_ray(
     def work() -> None:
         torch.set_num_threads(placement.cpus_each)
         context = ray.train.get_context()
-        group = Group(get_device(), context.get_world_rank(), context.get_world_size())
+        group = WorkerGroup(get_device(), context.get_world_rank(), context.get_world_size())
         fit(spec, folder, lambda: load_data(spec, dataset, group))
 
     with (
@@ -72,10 +72,10 @@ def fit_on_ray(
             with _keeping_interrupts():
                 trainer.fit()
         except ray.train.TrainingFailedError as error:
-            raise _lasting_cause(error) or error from None
+            raise _permanent_cause(error) or error from None
 
 
-def _lasting_cause(error: Exception) -> Exception | None:
+def _permanent_cause(error: Exception) -> Exception | None:
     """A worker's error that a restart would only repeat, such as a diverged loss or a full disk."""
     for failure in getattr(error, "worker_failures", {}).values():
         cause = getattr(failure, "_base_exc", failure)
@@ -88,7 +88,7 @@ def _lasting_cause(error: Exception) -> Exception | None:
 
 class _RestartFaultsOnly(DefaultFailurePolicy):
     def _is_retryable_error(self, error: Exception) -> bool:
-        return _lasting_cause(error) is None and super()._is_retryable_error(error)
+        return _permanent_cause(error) is None and super()._is_retryable_error(error)
 
     def _log_decision(self, decision: Any, error: Exception, count: int, limit: int) -> None:
         if decision.name == "RETRY":

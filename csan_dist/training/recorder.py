@@ -8,12 +8,12 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from csan_dist.retrieval.model import RetrievalModel
+from csan_dist.models.saved import RetrievalModel
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.records import Epoch
 from csan_dist.training.checkpoints import Checkpoint
-from data_loaders.errors import UserError
-from data_loaders.storage import outlast_outage
+from data_loaders.common.errors import UserError
+from data_loaders.common.storage import retry_on_outage
 
 _MOST_TIME_ON_CHECKPOINTS = 0.04
 
@@ -71,7 +71,7 @@ class Recorder:
         def attempt() -> None:
             if not self._failed:
                 self._failed = True
-                outlast_outage(action)
+                retry_on_outage(action)
                 self._failed = False
 
         self._pending.append(self._writer.submit(attempt))

@@ -8,10 +8,10 @@ from csan_dist.tracking.names import experiment_name, plain_name, registered_nam
 from csan_dist.tracking.records import RunSpec
 from csan_dist.training.config_files import lower_keys, read_yaml
 from csan_dist.training.data import shape_of
-from data_loaders.dataset import Dataset
-from data_loaders.errors import UserError, whole_number
-from data_loaders.plan import LANES
-from data_loaders.storage import Address
+from data_loaders.batching.plan import LANES
+from data_loaders.common.errors import UserError, whole_number
+from data_loaders.common.storage import Address
+from data_loaders.datasets.reader import Dataset
 
 Workers = int | tuple[int, int]
 """A count, or the least and the most of an elastic range."""

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from csan_dist.evaluation.metrics import DIRECTIONS
+from csan_dist.evaluation.ranking import score_queries
 from csan_dist.methods.base import Embedder
-from csan_dist.retrieval.metrics import DIRECTIONS
-from csan_dist.retrieval.ranking import score_queries
 from csan_dist.training.data import WorkerData
-from csan_dist.training.descent import Diverged
-from data_loaders.pairs import Modality
+from csan_dist.training.gradient_trainer import Diverged
+from data_loaders.datasets.items import Modality
 
 _CHOOSING_QUERIES = 500
 

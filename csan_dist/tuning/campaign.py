@@ -12,8 +12,8 @@ from pydantic import BaseModel, Field, ValidationError
 
 from csan_dist.methods import get_method
 from csan_dist.training.config_files import lower_keys, read_yaml
-from data_loaders.errors import UserError, unknown
-from data_loaders.storage import Address
+from data_loaders.common.errors import UserError, unknown
+from data_loaders.common.storage import Address
 
 MOST_TRIALS = 10_000
 _DEFAULT = Path(__file__).with_name("default.yaml")

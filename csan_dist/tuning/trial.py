@@ -8,17 +8,17 @@ from threading import Thread
 import torch
 from ray import tune
 
-from csan_dist.placement import Placement
+from csan_dist.runtime.placement import Placement
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.records import Epoch, Outcome, RunSpec
 from csan_dist.training.data import WorkerData
-from csan_dist.training.descent import Diverged
-from csan_dist.training.group import Group
+from csan_dist.training.finishing import finish
+from csan_dist.training.gradient_trainer import Diverged
+from csan_dist.training.group import WorkerGroup
 from csan_dist.training.loop import fit, load_data
-from csan_dist.training.run import finish
-from data_loaders.dataset import Dataset
-from data_loaders.errors import UserError
-from data_loaders.storage import outlast_outage
+from data_loaders.common.errors import UserError
+from data_loaders.common.storage import retry_on_outage
+from data_loaders.datasets.reader import Dataset
 
 METRIC = "val_map"
 """The best so far."""
@@ -47,7 +47,7 @@ def run_trial(config: dict[str, str], campaign: RunFolder, dataset: Dataset, pla
             fit(spec, folder, lambda: _reused_data(spec, dataset), report)
         else:
             _fit_on_workers(spec, folder, dataset, placement, report)
-        outlast_outage(lambda: finish(folder, dataset, score_test=False))
+        retry_on_outage(lambda: finish(folder, dataset, score_test=False))
     except Diverged as error:
         folder.set_outcome(Outcome(status="FAILED", time=time.time(), error=str(error)))
     except (UserError, OSError) as error:
@@ -59,7 +59,7 @@ def _reused_data(spec: RunSpec, dataset: Dataset) -> WorkerData:
     key = (spec.fingerprint, spec.method, spec.settings["scaling"])
     if key not in _loaded:
         _loaded.clear()
-        _loaded[key] = load_data(spec, dataset, Group.alone())
+        _loaded[key] = load_data(spec, dataset, WorkerGroup.alone())
     return _loaded[key]
 
 

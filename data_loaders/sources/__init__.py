@@ -1,1 +1,1 @@
-"""What users hold (feature files, tables, images with captions), turned into `Pairs`."""
+"""What users hold (feature files, tables, images with captions), turned into `Items`."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from data_loaders.errors import UserError, first_line
+from data_loaders.common.errors import UserError, first_line
 
 
 class Array:

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from data_loaders.errors import UserError
-from data_loaders.labels import Labels
-from data_loaders.pairs import Pairs, Where
+from data_loaders.common.errors import UserError
+from data_loaders.datasets.items import Items, Where
+from data_loaders.datasets.labels import Labels
 from data_loaders.sources.arrays import Array
 from data_loaders.sources.label_values import name_classes, read_labels, renamed
 from data_loaders.sources.layouts import ArrayRole
@@ -47,7 +47,7 @@ class _Stack:
                 raise UserError(f"{sizes[0]}, but {sizes[1]}.\n{advice}".strip())
 
 
-def assemble(match: Match, *, pair_within_class: bool = False) -> Pairs:
+def assemble(match: Match, *, pair_within_class: bool = False) -> Items:
     images, texts = ([array.features() for array in match.arrays[role]] for role in ("image", "text"))
     if len(images) != len(texts) or len(images) not in SPLITS_OF_PARTS:
         raise UserError("Give --image and --text equally often: once; for train and test; or for train, val and test.")
@@ -71,7 +71,7 @@ def assemble(match: Match, *, pair_within_class: bool = False) -> Pairs:
     both = name_classes(both, classes[0]) if classes else renamed(both, both.classes)
     labels, text_labels = both[: sum(image.counts)], both[sum(image.counts) :]
 
-    pairs = Pairs(
+    pairs = Items(
         image=Stacked(images),
         text=Stacked(texts),
         labels=labels,
@@ -151,8 +151,8 @@ def _read_splits(match: Match, image: _Stack) -> np.ndarray:
 
 
 def _paired_within_class(
-    pairs: Pairs, text_labels: Labels, image_counts: Sequence[int], text_counts: Sequence[int]
-) -> Pairs:
+    pairs: Items, text_labels: Labels, image_counts: Sequence[int], text_counts: Sequence[int]
+) -> Items:
     """In each array, the k-th image of a class gets the k-th text of that class."""
     if len(image_counts) == 1 and pairs.splits[0]:
         raise UserError("--pair-within-class cannot tell the texts' splits from one split column. Pass --split none.")

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from data_loaders.errors import UserError
-from data_loaders.labels import Labels
+from data_loaders.common.errors import UserError
+from data_loaders.datasets.labels import Labels
 from data_loaders.sources.label_values import labels_from_cells
 from data_loaders.sources.names import COLUMN_SYNONYMS, check_ids, class_names, parse_splits
 from data_loaders.sources.tables import Table, read_table

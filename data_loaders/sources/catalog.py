@@ -7,15 +7,15 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from data_loaders.errors import UserError, redact
-from data_loaders.pairs import stored_features
+from data_loaders.common.errors import UserError, redact
+from data_loaders.common.storage import Address
+from data_loaders.datasets.items import stored_features
 from data_loaders.sources.arrays import Array, reading
 from data_loaders.sources.matlab_files import read_hdf5, read_mat
 from data_loaders.sources.numpy_files import read_npy, read_npz
 from data_loaders.sources.parquet_files import read_parquet
 from data_loaders.sources.tables import column_name, read_table, split_key
 from data_loaders.sources.text_files import TextFile, read_text, table_column
-from data_loaders.storage import Address
 
 READERS: dict[str, Callable[[Path], Iterator[Array]]] = {
     ".mat": read_mat,

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from data_loaders.errors import UserError
-from data_loaders.labels import Labels
+from data_loaders.common.errors import UserError
+from data_loaders.datasets.labels import Labels
 from data_loaders.sources.captions import Collection, clean_captions, default_ids
 from data_loaders.sources.names import SPLIT_SPELLINGS
 from data_loaders.sources.tables import open_text

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from data_loaders.errors import UserError
-from data_loaders.labels import NO_CLASS, Labels, pad_codes
+from data_loaders.common.errors import UserError
+from data_loaders.datasets.labels import NO_CLASS, Labels, pad_codes
 from data_loaders.sources.arrays import Array
 from data_loaders.sources.names import as_text, class_names
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from data_loaders.pairs import Matrix
+from data_loaders.datasets.items import Matrix
 
 
 class Stacked:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from data_loaders.errors import UserError
-from data_loaders.pairs import Where
+from data_loaders.common.errors import UserError
+from data_loaders.common.storage import Address
+from data_loaders.datasets.items import Where
 from data_loaders.sources.tables import read_table, split_key
-from data_loaders.storage import Address
 
 SPLIT_SPELLINGS = {
     **dict.fromkeys(["train", "training", "restval"], "train"),

@@ -10,7 +10,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from data_loaders.errors import UserError
+from data_loaders.common.errors import UserError
 from data_loaders.sources.arrays import Array
 from data_loaders.sources.matrices import Densified, Streamed, batch_rows
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from data_loaders.errors import UserError
+from data_loaders.common.errors import UserError
 from data_loaders.sources.arrays import Array, reading
 from data_loaders.sources.matrices import Streamed, batch_rows
 

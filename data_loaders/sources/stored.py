@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from data_loaders.dataset import Dataset
-from data_loaders.manifest import to_matrix
-from data_loaders.pairs import MODALITIES, Modality, Pairs
+from data_loaders.datasets.items import MODALITIES, Items, Modality
+from data_loaders.datasets.manifest import to_matrix
+from data_loaders.datasets.reader import Dataset
 from data_loaders.sources.matrices import Stacked
 
 
-def stored_pairs(dataset: Dataset) -> Pairs:
+def stored_items(dataset: Dataset) -> Items:
     manifest = dataset.manifest
     first_row = next(dataset.tables(next(iter(manifest.splits)), rows=np.arange(1)))
     image, text = (
@@ -19,7 +19,7 @@ def stored_pairs(dataset: Dataset) -> Pairs:
         )
         for modality in MODALITIES
     )
-    return Pairs(
+    return Items(
         image=image,
         text=text,
         labels=dataset.labels(),

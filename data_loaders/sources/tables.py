@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-from data_loaders.errors import UserError
-from data_loaders.storage import Address
+from data_loaders.common.errors import UserError
+from data_loaders.common.storage import Address
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN_LINES = 30

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from data_loaders.errors import UserError
+from data_loaders.common.errors import UserError
 from data_loaders.sources.arrays import Array
 from data_loaders.sources.names import COLUMN_SYNONYMS, class_names, is_number
 from data_loaders.sources.tables import Table, find_table, open_text, read_records

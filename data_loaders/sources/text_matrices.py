@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from data_loaders.errors import UserError
+from data_loaders.common.errors import UserError
 from data_loaders.sources.arrays import Array
 from data_loaders.sources.matrices import Streamed, batch_rows
 from data_loaders.sources.names import COLUMN_SYNONYMS, is_number

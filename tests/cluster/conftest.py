@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 import requests
 
-from data_loaders.storage import Location
+from data_loaders.common.storage import Location
 from tests.cluster.jobs import PROJECT
 from tests.cluster.relay import Relay
 from tests.support import wait_for

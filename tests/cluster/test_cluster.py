@@ -13,10 +13,10 @@ import requests
 import csan_dist
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.store import Store
-from data_loaders.storage import Location
-from data_loaders.writer import write_dataset
+from data_loaders.common.storage import Location
+from data_loaders.datasets.writer import write_dataset
 from tests.cluster.jobs import Job, processes_on, workers_on
-from tests.support import SMALL, as_flags, csan, make_pairs, wait_for, weights_of
+from tests.support import SMALL, as_flags, csan, make_items, wait_for, weights_of
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900)]
 
@@ -26,7 +26,7 @@ SETTINGS = SMALL | {"epochs": EPOCHS, "patience": EPOCHS}
 
 @pytest.fixture(scope="module")
 def submit(servers):
-    write_dataset(make_pairs(rows=(300, 41, 40)), Location.of(DATA), shard_bytes=4000)
+    write_dataset(make_items(rows=(300, 41, 40)), Location.of(DATA), shard_bytes=4000)
 
     def train(name, workers=2, storage=RUNS, dataset=DATA):
         options = ["--storage", storage, "--name", name, "--workers", workers, *as_flags(SETTINGS)]

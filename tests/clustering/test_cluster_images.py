@@ -15,11 +15,11 @@ from csan_dist import UserError
 from csan_dist.clustering import summary
 from csan_dist.clustering.tags import read_tags
 from csan_dist.tracking.store import Store
-from data_loaders.labels import Labels
-from data_loaders.storage import Location
-from tests.support import csan, make_dataset, make_pairs
+from data_loaders.common.storage import Location
+from data_loaders.datasets.labels import Labels
+from tests.support import csan, make_dataset, make_items
 
-PAIRS = make_pairs()
+PAIRS = make_items()
 CLASSES = PAIRS.labels.codes[:, 0]
 SYNONYMS = [["car", "automobile"], ["sofa", "couch"], ["airplane", "aeroplane"], ["bicycle", "velocipede"]]
 TAGS = [SYNONYMS[code][row % 2] for row, code in enumerate(CLASSES)]

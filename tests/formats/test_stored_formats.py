@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import csan_dist
-from data_loaders.dataset import Dataset
+from data_loaders.datasets.reader import Dataset
 
 STORED = Path(__file__).parent / "1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())

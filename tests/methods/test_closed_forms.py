@@ -18,10 +18,10 @@ from csan_dist.methods.closed_forms import ClosedForms
 from csan_dist.methods.pieces import Linear, gram
 from csan_dist.methods.scaling import Scaler
 from csan_dist.methods.settings import Shape
-from data_loaders.batches import Batch
-from tests.support import make_dataset, make_pairs, trained
+from data_loaders.batching.batches import Batch
+from tests.support import make_dataset, make_items, trained
 
-PAIRS = make_pairs()
+PAIRS = make_items()
 IMAGE, TEXT = (torch.tensor(view[:150]) for view in (PAIRS.image, PAIRS.text))
 CLASSES = PAIRS.labels.codes[:150, 0]
 
@@ -89,7 +89,7 @@ def test_smdcr_drops_features_that_carry_nothing(tmp_path):
 def test_smdcr_gives_unlabelled_rows_their_classes(tmp_path):
     dataset = make_dataset(tmp_path / "few", rows=(300, 40, 40), dims=(40, 30), unlabelled=270)
     history, _, state = trained(dataset, "smdcr", scaling="none")
-    pairs = make_pairs(rows=(300, 40, 40), dims=(40, 30))
+    pairs = make_items(rows=(300, 40, 40), dims=(40, 30))
     joined, classes = np.hstack([pairs.image, pairs.text])[:300], pairs.labels.codes[:300, 0]
     np.testing.assert_allclose(state["solver.centres"], [joined[classes == c].mean(axis=0) for c in range(4)], atol=0.1)
     assert len(history) < 8

@@ -8,9 +8,9 @@ import torch
 
 from csan_dist.methods import METHODS
 from csan_dist.methods.settings import Shape
-from csan_dist.training.descent import Stepper
-from csan_dist.training.group import Group
-from data_loaders.batches import Batch
+from csan_dist.training.gradient_trainer import Stepper
+from csan_dist.training.group import WorkerGroup
+from data_loaders.batching.batches import Batch
 
 SHAPE = Shape({"image": 7, "text": 5}, classes=3, multi_label=True, rows=100)
 LABELS = np.array([[1, 0, 0], [0, 1, 0], [1, 1, 0], [0, 0, 1], [1, 0, 0], [0, 0, 1]], dtype=float)
@@ -232,5 +232,5 @@ def test_awkward_batches_give_finite_losses_and_gradients(method, recipe, troubl
         if name.endswith("bias"):
             torch.nn.init.zeros_(parameter)
     batch = Batch({o: scale * x.float() for o, x in case.batch.features.items()}, case.batch.labels.float())
-    assert Stepper(objective, case.settings, Group(torch.device("cpu"))).backward(batch).isfinite().all()
+    assert Stepper(objective, case.settings, WorkerGroup(torch.device("cpu"))).backward(batch).isfinite().all()
     assert all(parameter.grad.isfinite().all() for parameter in objective.parameters())

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 import csan_dist
 from csan_dist import Index, UserError
 from csan_dist.methods import METHODS
-from csan_dist.retrieval import nearest
-from data_loaders.pairs import OTHER
-from data_loaders.storage import Location
-from tests.support import make_pairs, trained
+from csan_dist.searching import nearest
+from data_loaders.common.storage import Location
+from data_loaders.datasets.items import OTHER
+from tests.support import make_items, trained
 
-PAIRS = make_pairs()
+PAIRS = make_items()
 
 
 def saved(dataset, folder, method="csan", **settings):
@@ -81,7 +81,7 @@ def test_a_gallery_of_one_modality_without_labels(model, index, tmp_path):
 
 
 def test_the_approximate_index_finds_what_exact_search_finds(model, tmp_path):
-    pairs = make_pairs(rows=(6000, 4, 4))
+    pairs = make_items(rows=(6000, 4, 4))
     np.savez(tmp_path / "large.npz", image=pairs.image, text=pairs.text, id=pairs.ids)
     csan_dist.build_index(model, tmp_path / "large.npz", tmp_path / "index", approximate=True)
     index, query = Index(tmp_path / "index"), {"features": pairs.text[::30], "modality": "text"}

@@ -9,12 +9,12 @@ import pytest
 
 from csan_dist.tracking import lease
 from csan_dist.tracking.lease import InUse, hold
-from data_loaders.storage import Location
+from data_loaders.common.storage import Location
 
 HOLDER = """
 import sys, time
 from csan_dist.tracking.lease import hold
-from data_loaders.storage import Location
+from data_loaders.common.storage import Location
 with hold(Location.of(sys.argv[1]), expiry=1):
     print(flush=True)
     time.sleep(60)

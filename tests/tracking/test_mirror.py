@@ -6,7 +6,7 @@ import pytest
 
 import csan_dist
 from csan_dist.tracking.store import Store
-from data_loaders.storage import Location
+from data_loaders.common.storage import Location
 from tests.support import CSAN, SMALL, as_flags, csan
 
 

@@ -19,10 +19,10 @@ from packaging.utils import canonicalize_name
 import csan_dist
 from csan_dist import UserError
 from csan_dist.tracking.store import Store
-from data_loaders.storage import Location
-from tests.support import SMALL, make_dataset, make_pairs, wait_for
+from data_loaders.common.storage import Location
+from tests.support import SMALL, make_dataset, make_items, wait_for
 
-PAIRS = make_pairs()
+PAIRS = make_items()
 
 
 def train(dataset, storage, **options):

@@ -6,8 +6,8 @@ import torch
 
 from csan_dist.methods import METHODS
 from csan_dist.methods.settings import Shape
-from csan_dist.training.descent import Stepper
-from csan_dist.training.group import Group
+from csan_dist.training.gradient_trainer import Stepper
+from csan_dist.training.group import WorkerGroup
 from csan_dist.training.loop import Training, load_data
 from csan_dist.training.optimiser import Adam
 from csan_dist.training.request import make_spec
@@ -43,7 +43,7 @@ def test_rate_and_epochs_follow_the_batch_unless_given():
 
 
 def stepper_and_batches(dataset, device, **settings):
-    spec, group = make_spec(dataset, settings=SMALL | settings), Group(torch.device(device))
+    spec, group = make_spec(dataset, settings=SMALL | settings), WorkerGroup(torch.device(device))
     data, method = load_data(spec, dataset, group), METHODS["csan"]
     chosen = method.settings(**spec.settings)
     torch.manual_seed(0)
@@ -79,6 +79,6 @@ def test_steps_never_wait_for_the_gpu(dataset):
 @pytest.mark.parametrize("method", METHODS)
 def test_a_gpu_trains_a_model_that_scores_alike_on_the_cpu(dataset, method):
     spec = make_spec(dataset, method=method)
-    training = Training(spec, load_data(spec, dataset, Group.alone()), 0)
+    training = Training(spec, load_data(spec, dataset, WorkerGroup.alone()), 0)
     best = max(epoch.val_map for epoch in training)
     assert training.best_model().evaluate(dataset, "val").map == pytest.approx(best, abs=0.01)

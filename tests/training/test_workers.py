@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from csan_dist.methods import METHODS
-from csan_dist.ray_session import LOOPBACK
+from csan_dist.runtime.session import LOOPBACK
 from tests.support import make_dataset
 from tests.training.workers import SHARES, work
 

@@ -6,13 +6,13 @@ import torch.distributed as dist
 
 from csan_dist.methods import METHODS
 from csan_dist.training.data import WorkerData
-from csan_dist.training.descent import Stepper
-from csan_dist.training.group import Group
+from csan_dist.training.gradient_trainer import Stepper
+from csan_dist.training.group import WorkerGroup
 from csan_dist.training.loop import Training, load_data
 from csan_dist.training.request import make_spec
-from data_loaders.batches import Batch
-from data_loaders.dataset import Dataset
-from data_loaders.plan import Step
+from data_loaders.batching.batches import Batch
+from data_loaders.batching.plan import Step
+from data_loaders.datasets.reader import Dataset
 
 SHARES = {
     "even": {1: [12], 2: [6, 6], 3: [4, 4, 4]},
@@ -64,7 +64,7 @@ def resumed(dataset, group, spec):
 def work(rank, size, folder):
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/meet-{size}", rank=rank, world_size=size)
-    group = Group(torch.device("cpu"), rank, size)
+    group = WorkerGroup(torch.device("cpu"), rank, size)
     dataset, tiny = Dataset.open(folder / "data"), Dataset.open(folder / "tiny")
     noisy = spec_for(dataset, "csan", noise=True)
     results = {

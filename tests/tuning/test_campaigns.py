@@ -10,12 +10,12 @@ import pytest
 import ray
 
 import csan_dist
-from csan_dist.ray_session import ray_session
+from csan_dist.runtime.session import ray_session
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.store import Store
-from data_loaders.labels import Labels
-from data_loaders.storage import Location
-from tests.support import CSAN, SMALL, as_flags, make_dataset, make_pairs, wait_for
+from data_loaders.common.storage import Location
+from data_loaders.datasets.labels import Labels
+from tests.support import CSAN, SMALL, as_flags, make_dataset, make_items, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +63,7 @@ def test_a_killed_campaign_resumes_with_no_trial_lost_or_repeated(dataset, stora
 
 
 def test_a_diverged_trial_ends_alone_and_only_the_winner_sees_test(cluster, storage, tmp_path):
-    pairs = make_pairs()
+    pairs = make_items()
     hostile = Labels(("<script>alert(1)</script>", r"$\frac{$", "_c", "d"), pairs.labels.codes)
     data = make_dataset(tmp_path / "data", pairs=dataclasses.replace(pairs, labels=hostile)).location.path
     file = campaign_file(
@@ -101,7 +101,7 @@ def test_a_stopped_two_worker_trial_frees_its_workers_for_the_next(cluster, data
 
 
 def test_a_comparison_reports_its_runs_and_resumes(cluster, dataset, storage, tmp_path):
-    splits = make_pairs().splits
+    splits = make_items().splits
     rows = [f"id{row};{splits[row]};{np.random.default_rng(row).choice(splits)}" for row in range(len(splits))]
     (tmp_path / "folds.csv").write_text("\n".join(["ID;a;b", *rows]))
     options = {"methods": ["sm", "cca:paper"], "seeds": 2, "folds": tmp_path / "folds.csv", "settings": {"epochs": 3}}

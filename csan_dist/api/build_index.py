@@ -1,0 +1,100 @@
+"""Embeds a gallery and stores it as an index, together with the model."""
+
+import io
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from csan_dist.api.arguments import checked
+from csan_dist.api.evaluate import load_model
+from csan_dist.models.saved import RetrievalModel
+from csan_dist.runtime.placement import require_persistent
+from csan_dist.searching import approximate as approximate_search
+from csan_dist.searching.gallery import Gallery, read_gallery
+from csan_dist.searching.index import CARD, ITEMS, MODEL, IndexCard, vector_file
+from csan_dist.searching.nearest import as_floats
+from data_loaders.common.errors import UserError, redact
+from data_loaders.common.storage import Address
+from data_loaders.datasets.items import Modality, Role
+
+MOST_BYTES = 64 << 30
+
+
+@checked
+def build_index(
+    model: Address,
+    gallery: Address,
+    out: Address,
+    *,
+    splits: Sequence[str] = (),
+    modality: Modality | None = None,
+    approximate: bool = False,
+    storage: Address | None = None,
+) -> IndexCard:
+    """Index a dataset (all its splits unless given), a feature file, a folder of images or a table of texts.
+
+    With `approximate`, FAISS answers queries, at a recall that is measured here.
+    """
+    target = require_persistent(out)
+    target.refuse_if_occupied()
+    loaded = load_model(model, storage=storage)
+    source = read_gallery(gallery, loaded, modality, splits)
+    ids, width, size = source.items["id"].to_pylist(), loaded.width, len(source.items)
+    if not ids or 4 * size * width > MOST_BYTES:
+        raise UserError(f"An index of this model holds 1 to {MOST_BYTES // (4 * width):,} items, not {size:,}.")
+    if len(set(ids)) < size:
+        raise UserError(f"The id {Counter(ids).most_common(1)[0][0]!r} is given to several items of {gallery}.")
+
+    with target.new_folder() as folder:
+        files, recalls = {}, {}
+
+        def store(name: str, *content: bytes | memoryview) -> None:
+            (folder / name).write(*content)
+            files[name] = sum(memoryview(part).nbytes for part in content)
+
+        vectors = {m: _embedded(loaded, source, m) for m in source.features}
+        for m, by_role in vectors.items():
+            for role, matrix in by_role.items():
+                header = io.BytesIO()
+                np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(matrix))
+                store(vector_file(m, role), header.getvalue(), matrix.reshape(-1).view(np.uint8).data)
+            if approximate:
+                # Queries come from the other modality, so measure on that where the gallery has it.
+                askers = next((other for name, other in vectors.items() if name != m), by_role)
+                queries = as_floats(askers.get("query", askers["gallery"]), width)
+                content, recalls[m] = approximate_search.build(as_floats(by_role["gallery"], width), queries)
+                store(f"{m}.faiss", content)
+        sink = pa.BufferOutputStream()
+        pq.write_table(source.items.replace_schema_metadata(), sink, row_group_size=8192, write_page_checksum=True)
+        store(ITEMS, memoryview(sink.getvalue()))
+        loaded.save(folder / MODEL)
+        card = IndexCard(
+            model=redact(str(model)),
+            model_fingerprint=loaded.card.fingerprint,
+            items=size,
+            width=width,
+            modalities=list(vectors),
+            approximate_recall=recalls,
+            files=files,
+        )
+        (folder / CARD).write_json(card.model_dump(), durable=True)
+    return card
+
+
+def _embedded(model: RetrievalModel, gallery: Gallery, modality: Modality) -> dict[Role, np.ndarray]:
+    """Query vectors are stored only where they differ, so that a search by id never needs the model."""
+    roles: list[Role] = ["gallery", "query"] if model.embedder.has_roles else ["gallery"]
+    vectors: dict[Role, np.ndarray] = {}
+    start = 0
+    for part in gallery.features[modality]():
+        for role in roles:
+            embedded = model.embed(part, modality, role)
+            stored = np.packbits(embedded > 0, axis=1) if model.embedder.is_binary else embedded
+            if start == 0:
+                vectors[role] = np.empty((len(gallery.items), stored.shape[1]), stored.dtype)
+            vectors[role][start : start + len(part)] = stored
+        start += len(part)
+    return vectors

@@ -1,0 +1,134 @@
+"""A whole clustering: read, restart, choose by the objective, score, record."""
+
+import logging
+import time
+from contextlib import closing
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from csan_dist.api.arguments import checked
+from csan_dist.api.storage import persistent_storage
+from csan_dist.clustering import summary
+from csan_dist.clustering.features import Expansion
+from csan_dist.clustering.tags import Tags, read_tags
+from csan_dist.runtime.placement import cpu_workers, require_persistent
+from csan_dist.tracking.attempt import attempt
+from csan_dist.tracking.folder import RunFolder
+from csan_dist.tracking.names import experiment_name, plain_name, run_location
+from csan_dist.tracking.records import Clustering, ClusteringSpec, Outcome
+from data_loaders.common.errors import UserError, needs_extra, whole_number
+from data_loaders.common.spreadsheets import delimited
+from data_loaders.common.storage import Address, Location
+from data_loaders.datasets.items import Modality
+from data_loaders.datasets.reader import Dataset
+
+with needs_extra("kapc"):
+    from csan_dist.clustering import restarts as starting
+    from csan_dist.clustering.kapc import balanced, consensus
+    from csan_dist.clustering.views import make_views, refuse_oversize
+
+logger = logging.getLogger(__name__)
+
+MOST_CLUSTERS = MOST_RESTARTS = 1000
+
+
+class ClusteringResult(Clustering, frozen=True):
+    name: str
+    out: str
+    run_id: str | None
+
+
+@checked
+def cluster_images(
+    dataset: Address,
+    k: int,
+    out: Address,
+    *,
+    tags: Address | None = None,
+    expansion: Expansion = "words",
+    modality: Modality | None = None,
+    restarts: int = 8,
+    seed: int = 0,
+    workers: int | None = None,
+    name: str | None = None,
+    storage: Address | None = None,
+    experiment: str | None = None,
+) -> ClusteringResult:
+    """Group all images of a dataset into `k` clusters by KAPC, and write a table of id and cluster to `out`.
+
+    `tags` is a table of id and tags, in place of the dataset's texts. Labels are only used to score the result.
+    """
+    root, store = persistent_storage(storage)
+    opened, target = Dataset.open(dataset), require_persistent(out)
+    if not target.name.lower().endswith((".csv", ".tsv", ".parquet")):
+        raise UserError(f"The table's name must end in .csv, .tsv or .parquet, unlike {target.name}.")
+    ids = opened.column("id")
+    words = read_tags(opened, ids, tags)
+    wanted = ClusteringSpec(
+        experiment=experiment_name(experiment, opened.location.name),
+        dataset=str(opened.location),
+        fingerprint=opened.manifest.fingerprint,
+        tags=words.fingerprint if words else None,
+        k=whole_number("The number of clusters", k, 2, min(len(ids), MOST_CLUSTERS)),
+        expansion=expansion,
+        modality=modality,
+        restarts=whole_number("The number of restarts", restarts, 1, MOST_RESTARTS),
+        seed=whole_number("The seed", seed, 0, 2**32 - 1),
+    )
+    folder = RunFolder(run_location(root, name, f"{plain_name(opened.location.name)}-kapc"))
+    if not (folder.is_finished() and target.is_file() and target.read() == _table(folder, target)):
+        target.refuse_unless_new_file()
+    refuse_oversize(opened, words, len(ids))
+    if words and expansion != "none" and modality != "image":
+        with needs_extra("kapc"):
+            from csan_dist.clustering.wordnet import locate_wordnet
+        locate_wordnet()
+    cluster = None if workers is None else cpu_workers(workers)
+    with attempt(folder, wanted, store, cluster, experiment) as (is_due, on_ray):
+        if is_due:
+            _cluster(wanted, folder, opened, ids, words, on_ray)
+        target.write(_table(folder, target))
+    outcome, mirrored = folder.outcome(), folder.mirrored()
+    assert outcome and outcome.clustering
+    run_id = mirrored.run_id if mirrored else None
+    return ClusteringResult(**dict(outcome.clustering), name=folder.location.name, out=str(target), run_id=run_id)
+
+
+def _cluster(
+    spec: ClusteringSpec, folder: RunFolder, dataset: Dataset, ids: list[str], tags: Tags | None, workers: int | None
+) -> None:
+    views, notes = make_views(dataset, tags, spec.expansion, spec.modality)
+    weights = balanced(views)
+    job = weights, spec.k, [(spec.seed, number) for number in range(spec.restarts)]
+    starts = []
+    with closing(starting.on_ray(*job, workers) if workers else starting.on_threads(*job)) as finished:
+        for start in finished:
+            starts.append(start)
+            logger.info("start %d of %d  objective %.5f", len(starts), spec.restarts, start.objective)
+    starts.append(consensus(weights, spec.k, starts))
+    best = max(starts, key=lambda start: start.objective)
+    clusters, labels = summary.by_size(best.clusters), dataset.labels()
+    table = summary.contingency(clusters, labels)
+    clustering = Clustering(
+        images=len(ids),
+        scored=table.sum(),
+        acc=summary.accuracy(table) if table.any() else None,
+        nmi=summary.normalised_information(table) if table.any() else None,
+        objective=best.objective,
+        objectives=[start.objective for start in starts],
+        clusters=summary.describe(clusters, tags, table, labels.classes),
+        notes=notes,
+    )
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.table({"id": ids, "cluster": clusters}), sink)
+    folder.assignments.write(memoryview(sink.getvalue()), durable=True)
+    folder.set_outcome(Outcome(status="FINISHED", time=time.time(), clustering=clustering))
+
+
+def _table(folder: RunFolder, target: Location) -> bytes:
+    stored, ending = folder.assignments.read(), target.name.lower().rpartition(".")[2]
+    if ending == "parquet":
+        return stored
+    columns = pq.ParquetFile(pa.BufferReader(stored)).read().to_pydict()
+    return delimited([columns, *zip(*columns.values(), strict=True)], "\t" if ending == "tsv" else ",").encode()

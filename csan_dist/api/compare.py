@@ -1,0 +1,170 @@
+"""Runs methods x datasets x seeds in parallel on Ray, each as an ordinary run that resumes by itself."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from csan_dist.api.arguments import checked
+from csan_dist.api.import_dataset import import_dataset
+from csan_dist.api.storage import persistent_storage
+from csan_dist.methods import METHODS, get_method
+from csan_dist.runtime.placement import Placement, placed
+from csan_dist.tracking.attempt import attempt
+from csan_dist.tracking.folder import RunFolder
+from csan_dist.tracking.names import experiment_name, run_location
+from csan_dist.tracking.records import ComparisonSpec, Outcome
+from csan_dist.training.config_files import lower_keys
+from csan_dist.training.finishing import finish
+from csan_dist.training.gradient_trainer import Diverged
+from csan_dist.training.group import WorkerGroup
+from csan_dist.training.loop import fit, load_data
+from csan_dist.training.request import make_spec
+from csan_dist.tuning.results import Comparison, run_name, summarise
+from data_loaders.common.errors import UserError, unknown
+from data_loaders.common.storage import Address, Location
+from data_loaders.datasets.manifest import MANIFEST
+from data_loaders.datasets.reader import Dataset
+from data_loaders.sources.tables import read_table
+
+logger = logging.getLogger(__name__)
+
+MOST_SEEDS = 100
+ABLATIONS = {"L_G": "adversarial", "L_s": "alpha", "L_C": "beta", "L_cross-r": "cross_r", "L_cross-s": "cross_s"}
+"""The paper's five variants: the term that each leaves out, and its weight."""
+
+
+@checked
+def compare(
+    datasets: Sequence[Address],
+    *,
+    methods: Sequence[str] | None = None,
+    seeds: int = 3,
+    folds: Address | None = None,
+    ablate: bool = False,
+    recipe: str = "default",
+    settings: Mapping[str, Any] | None = None,
+    name: str | None = None,
+    storage: Address | None = None,
+    experiment: str | None = None,
+) -> Comparison:
+    """Test MAP of each method on each dataset. A method is `NAME` or `NAME:RECIPE`; all of them unless given.
+
+    `folds` is a table of `id` and a split column per fold, and applies to each dataset whose ids it lists.
+    """
+    root, store = persistent_storage(storage)
+    if not 1 <= seeds <= MOST_SEEDS or not datasets:
+        raise UserError(f"A comparison needs at least one dataset, and 1 to {MOST_SEEDS} seeds.")
+    variants = _variants(methods or (["csan"] if ablate else list(METHODS)), recipe, lower_keys(settings or {}), ablate)
+    sets = _with_folds([Dataset.open(dataset) for dataset in datasets], folds, root / "datasets")
+    fingerprints = {title: [fold.manifest.fingerprint for fold in its_folds] for title, its_folds in sets.items()}
+    wanted = ComparisonSpec(
+        experiment=experiment_name(experiment, "comparisons"), datasets=fingerprints, variants=variants, seeds=seeds
+    )
+    folder = RunFolder(run_location(root, name, "comparison"))
+    runs = {
+        folder.child(run_name(wanted, title, variant, number, seed)): (
+            make_spec(fold, **variants[variant], seed=seed, experiment=wanted.experiment),
+            fold,
+        )
+        for seed in range(seeds)
+        for title, its_folds in sets.items()
+        for number, fold in enumerate(its_folds)
+        for variant in variants
+    }
+    cluster = placed((1, 1), root, *(fold for its_folds in sets.values() for fold in its_folds))
+    with attempt(folder, wanted, store, cluster, experiment) as (is_due, placement):
+        if is_due and placement:
+            for run, (spec, _) in runs.items():
+                run.adopt(spec.model_copy(update={"registered_name": None}))
+            _run_all({run: dataset for run, (_, dataset) in runs.items() if not run.is_finished()}, placement)
+            folder.set_outcome(Outcome(status="FINISHED", time=time.time()))
+    return summarise(folder)
+
+
+def _variants(methods: Sequence[str], recipe: str, settings: dict[str, Any], ablate: bool) -> dict[str, dict[str, Any]]:
+    """Each method takes those of the settings that it has."""
+    variants: dict[str, dict[str, Any]] = {}
+    for title in (method.strip().lower() for method in methods):
+        method, _, own_recipe = title.partition(":")
+        own = {key: value for key, value in settings.items() if key in get_method(method).settings.model_fields}
+        variants[title] = variant = {"method": method, "recipe": own_recipe or recipe, "settings": own}
+        if ablate and method == "csan":
+            variants |= {
+                f"{title} without {term}": variant | {"settings": own | {key: 0}} for term, key in ABLATIONS.items()
+            }
+    known = {key for variant in variants.values() for key in get_method(variant["method"]).settings.model_fields}
+    for key in settings.keys() - known:
+        raise unknown("setting", key, known)
+    if ablate and not any(variant["method"] == "csan" for variant in variants.values()):
+        raise UserError("--ablate runs variants of csan, which is not among the methods.")
+    return variants
+
+
+def _with_folds(datasets: list[Dataset], folds: Address | None, cache: Location) -> dict[str, list[Dataset]]:
+    names = [dataset.location.name for dataset in datasets]
+    titles = names if len(set(names)) == len(names) else [str(dataset.location) for dataset in datasets]
+    sets = {title: [dataset] for title, dataset in zip(titles, datasets, strict=True)}
+    if folds is not None:
+        table = read_table(folds, ["id"])
+        listed, columns = set(table["id"]), [column for column in table.columns if column != "id"]
+        covered = [title for title, (dataset,) in sets.items() if listed.issuperset(dataset.column("id"))]
+        if not (covered and columns):
+            raise UserError(f"{folds} needs a column for each fold, and a row for every id of at least one dataset.")
+        for title in covered:
+            sets[title] = [
+                _fold(sets[title][0], f"{folds}:{column}", table["id"] + table[column], cache) for column in columns
+            ]
+    for title, its_folds in sets.items():
+        if not all("test" in fold.manifest.splits and fold.labels("test").labelled.any() for fold in its_folds):
+            raise UserError(f"{title} has no labelled test rows to compare on.")
+    return sets
+
+
+def _fold(dataset: Dataset, column: str, content: list[str], cache: Location) -> Dataset:
+    """The dataset split anew, kept in the storage under a name that follows from its content."""
+    key = hashlib.sha256(json.dumps([dataset.manifest.fingerprint, content]).encode()).hexdigest()[:12]
+    location = cache / f"{dataset.location.name}-{key}"
+    if not (location / MANIFEST).is_file():
+        import_dataset(dataset.location, location, splits=column)
+    return Dataset.open(location)
+
+
+def _run_all(runs: Mapping[RunFolder, Dataset], placement: Placement) -> None:
+    import ray
+
+    remote = ray.remote(num_cpus=1, num_gpus=int(placement.uses_gpu))(_run_one)
+    pending = {remote.remote(run, dataset): run for run, dataset in runs.items()}
+    try:
+        while pending:
+            (ready,), _ = ray.wait(list(pending))
+            if refusal := ray.get(ready):
+                raise refusal
+            logger.info("%d of %d: %s", len(runs) - len(pending) + 1, len(runs), pending.pop(ready).location.name)
+    finally:
+        for task, run in pending.items():
+            ray.cancel(task, force=True)
+            if run.outcome() is None:
+                run.set_outcome(Outcome(status="KILLED", time=time.time()))
+
+
+def _run_one(run: RunFolder, dataset: Dataset) -> Exception | None:
+    """Returns an error that should end the comparison, so that it arrives unwrapped."""
+    torch.set_num_threads(1)
+    spec = run.run_spec()
+    try:
+        run.set_outcome(None)
+        if not run.has_model():
+            fit(spec, run, lambda: load_data(spec, dataset, WorkerGroup.alone()))
+        finish(run, dataset)
+    except Diverged as error:
+        run.set_outcome(Outcome(status="FAILED", time=time.time(), error=str(error)))
+    except (UserError, OSError) as error:
+        return error
+    return None

@@ -1,0 +1,15 @@
+"""Where a command keeps its runs."""
+
+from csan_dist.runtime.placement import require_persistent
+from csan_dist.tracking.store import Store, storage_at
+from data_loaders.common.storage import Address, Location
+
+
+def persistent_storage(storage: Address | None) -> tuple[Location, Store | None]:
+    """The storage and its MLflow store."""
+    root = storage_at(storage)
+    store = Store.of(root)
+    require_persistent(root, "storage", also_cwd=True)
+    if store and store.database:
+        require_persistent(store.database, "MLflow database", also_cwd=True)
+    return root, store

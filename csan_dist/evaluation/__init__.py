@@ -1,0 +1,1 @@
+"""Protocols, ranking and metrics. Knows neither Ray nor MLflow."""

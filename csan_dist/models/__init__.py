@@ -1,0 +1,1 @@
+"""A model as a chain of modules, and its saved form."""

@@ -1,1 +1,0 @@
-"""The saved model, ranking and metrics. Knows neither Ray nor MLflow."""

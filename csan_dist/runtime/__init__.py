@@ -1,0 +1,1 @@
+"""The one door to Ray: the session, where workers go, and fanning work out."""

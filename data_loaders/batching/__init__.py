@@ -1,0 +1,1 @@
+"""From a stored dataset to the batches of each training worker."""

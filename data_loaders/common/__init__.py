@@ -1,0 +1,1 @@
+"""Plumbing that every layer uses: storage, the user-error type, and spreadsheet-safe text."""
