@@ -6,10 +6,12 @@ An encoder's record is plain JSON. It goes into a dataset's manifest, and is all
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
+from csan_dist.runtime.devices import local_device
 from data_loaders.common.errors import needs_extra
 
 if TYPE_CHECKING:
     import numpy as np
+    import torch
 
 DEFAULT_ENCODER = "google/siglip-base-patch16-224"
 BAG_OF_WORDS = "bag-of-words"
@@ -22,12 +24,21 @@ class Encoder(Protocol):
         """A float32 row of unit length for each image path or text; a zero row for a text with no known word."""
 
 
-def load_encoder(record: Mapping[str, Any]) -> Encoder:
-    """The encoder that `manifest.encoders[modality]` describes. What a record leaves open is settled on loading."""
+def load_encoder(record: Mapping[str, Any], device: "torch.device | None" = None) -> Encoder:
+    """Loads the encoder that a record describes.
+
+    Args:
+        record: An entry of a manifest's `encoders`, or just a `name` and a `modality`.
+        device: Where a pretrained encoder computes. By default a GPU if torch can use one, and otherwise the CPU.
+
+    Returns:
+        The encoder. Its `record` also holds every choice that the given record left open.
+    """
     if record["name"] == BAG_OF_WORDS:
         from csan_dist.encoders.bag_of_words import BagOfWords
 
         return BagOfWords(record["vocabulary"])
     with needs_extra("extract"):
         from csan_dist.encoders.pretrained import ImageEncoder, TextEncoder
-    return ImageEncoder(record) if record["modality"] == "image" else TextEncoder(record)
+    encoder = ImageEncoder if record["modality"] == "image" else TextEncoder
+    return encoder(record, device or local_device("auto"))

@@ -29,7 +29,7 @@ _OPTIONAL_WEIGHTS = ("pooler.", "decoder.", "mask_token")
 class _Pretrained:
     """A model in float32 on the best device. Subclasses complete `record` with the choices that they settle."""
 
-    def __init__(self, record: Mapping[str, Any]) -> None:
+    def __init__(self, record: Mapping[str, Any], device: torch.device) -> None:
         self._folder, name, revision = locate_model(record["name"], record.get("revision"))
         self.record: dict[str, Any] = {**record, "name": name, "revision": revision}
         modality = record["modality"]
@@ -45,7 +45,7 @@ class _Pretrained:
         self._untrained = sorted(report["missing_keys"])
         if needed := [key for key in self._untrained if not any(part in key for part in _OPTIONAL_WEIGHTS)]:
             raise UserError(f"The encoder {name} lacks {len(needed)} weights that it needs, such as {needed[0]}.")
-        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self._device = device
         self._batch_rows = BATCH_ROWS[self._device.type]
         self._config = model.config
         self._is_dual = hasattr(model, "get_image_features") and hasattr(model, "get_text_features")
@@ -85,8 +85,8 @@ class _Pretrained:
 
 
 class ImageEncoder(_Pretrained):
-    def __init__(self, record: Mapping[str, Any]) -> None:
-        super().__init__(record)
+    def __init__(self, record: Mapping[str, Any], device: torch.device) -> None:
+        super().__init__(record, device)
         with self._loading():
             # Pillow even where torchvision is installed: the two resize differently.
             self._processor = transformers.AutoImageProcessor.from_pretrained(
@@ -113,8 +113,8 @@ class ImageEncoder(_Pretrained):
 
 
 class TextEncoder(_Pretrained):
-    def __init__(self, record: Mapping[str, Any]) -> None:
-        super().__init__(record)
+    def __init__(self, record: Mapping[str, Any], device: torch.device) -> None:
+        super().__init__(record, device)
         with self._loading():
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(
                 self._folder, padding_side="right", trust_remote_code=False
