@@ -11,6 +11,7 @@ from ray.util import ActorPool
 
 from csan_dist.encoders import Encoder, load_encoder
 from csan_dist.encoders.chunks import Chunk, encode_rows
+from csan_dist.runtime.devices import Device
 from csan_dist.runtime.session import is_private
 from data_loaders.common.errors import UserError
 from data_loaders.datasets.items import Modality
@@ -33,10 +34,11 @@ class EncoderWorker:
 
 
 def encode_on_ray(
-    chunks: Sequence[Chunk], records: Mapping[Modality, Mapping[str, Any]], workers: int
+    chunks: Sequence[Chunk], records: Mapping[Modality, Mapping[str, Any]], workers: int, device: Device = "auto"
 ) -> Generator[tuple[Chunk, np.ndarray], None, None]:
     """Each chunk with its features, as they are finished. Call it inside `ray_session`."""
     cpus, gpus = _share_of_cluster(workers)
+    gpus = 0 if device == "cpu" else gpus
     threads = int(os.environ.get("OMP_NUM_THREADS") or cpus) if is_private() else cpus
     remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_restarts=RESTARTS, max_task_retries=RESTARTS)(EncoderWorker)
     actors = [remote.remote(records, threads) for _ in range(min(workers, len(chunks)))]

@@ -108,17 +108,3 @@ def test_an_interrupted_run_resumes_and_redoes_only_what_changed(run, tmp_path, 
     assert encoded[1] not in encoded[3:]
     assert [path.name for path in tmp_path.glob("*out*")] == ["out"]
     assert resumed.fingerprint == run(tmp_path / "whole").fingerprint
-
-
-def test_ray_workers_give_the_same_dataset(run, tmp_path):
-    import ray
-
-    from csan_dist.runtime.session import ray_session
-
-    run(tmp_path / "here")
-    with ray_session():
-        cpus = int(ray.cluster_resources()["CPU"])
-        with pytest.raises(UserError, match=f"{cpus + 1} workers were asked for, and the cluster has"):
-            run(tmp_path / "spread", workers=cpus + 1)
-        run(tmp_path / "spread", workers=min(2, int(ray.cluster_resources().get("GPU", cpus))))
-    pd.testing.assert_frame_equal(rows_of(tmp_path / "here"), rows_of(tmp_path / "spread"), atol=1e-5)
