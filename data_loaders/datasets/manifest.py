@@ -1,69 +1,79 @@
-"""The stored form of a dataset: its manifest, and how rows lie in a Parquet shard."""
+"""The manifest: the file that describes a stored dataset and lists its shards."""
 
 import hashlib
 import json
 from typing import Any, Literal
 
-import numpy as np
-import pyarrow as pa
 from pydantic import BaseModel
 
-from data_loaders.datasets.items import MODALITIES
+from data_loaders.datasets.columns import to_matrix as to_matrix
+from data_loaders.datasets.items import Modality
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 CHECKSUM_KEY = b"csan.sha256"
+# 64 bits are short enough to print, and too many for two datasets to share by chance.
+FINGERPRINT_DIGITS = 16
 
 
 class Shard(BaseModel, frozen=True):
+    """One Parquet file of a split."""
+
     file: str
+    """Its name in the dataset's folder."""
     rows: int
+    """How many items it holds."""
     size: int
+    """Its size in bytes."""
     sha256: str
-    """Of the rows' content, so that it outlives changes in the Parquet writer. The file's footer repeats it."""
+    """The checksum of its rows, which outlives changes in the Parquet writer. The file's footer repeats it."""
 
 
 class Split(BaseModel, frozen=True):
+    """The files of one split."""
+
     block_rows: int
     """Rows per Parquet row group: the unit in which workers share the split."""
     shards: list[Shard]
+    """Its files, in the order of their rows."""
 
     @property
     def rows(self) -> int:
+        """How many items the split holds."""
         return sum(shard.rows for shard in self.shards)
 
 
 class Manifest(BaseModel, frozen=True):
+    """What a dataset holds. A manifest of format 1 lacks the last three fields, whose defaults describe it."""
+
     kind: Literal["dataset"] = "dataset"
+    """Tells a dataset from the other stored folders."""
     format: int = FORMAT
+    """The version of the stored form."""
     image_dim: int
+    """The length of an image's vector."""
     text_dim: int
+    """The length of a text's vector."""
     classes: list[str]
+    """The class names, which is an empty list for data without labels."""
     multi_label: bool
+    """Whether some item has several classes, so that the `label` column holds lists."""
     splits: dict[str, Split]
+    """The splits that have items."""
     encoders: dict[str, Any] = {}
+    """Per modality, the record of the encoder that made its features, if `extract` made them."""
     notes: list[str] = []
+    """What was decided on the user's behalf."""
+    counted: list[Modality] = []
+    """The modalities of which some item has no vector or several, so that the shards hold their counts."""
+    pooled: list[Modality] = []
+    """The modalities of which some item has several vectors, so that the shards hold each beside the pooled one."""
+    split_from: list[str] = []
+    """The fingerprints of the datasets that this one was split anew from, the earliest first."""
 
     @property
     def fingerprint(self) -> str:
-        """Equal for datasets with the same ids, features, labels and splits, wherever they are stored."""
+        """Equal for datasets with the same ids, vectors, labels and splits, wherever they are stored."""
         checksums = {name: [shard.sha256 for shard in split.shards] for name, split in self.splits.items()}
-        return hashlib.sha256(json.dumps([self.classes, checksums], sort_keys=True).encode()).hexdigest()[:16]
-
-
-def to_column(matrix: np.ndarray) -> pa.FixedSizeListArray:
-    element = pa.field("element", pa.from_numpy_dtype(matrix.dtype), nullable=False)
-    return pa.FixedSizeListArray.from_arrays(pa.array(matrix.reshape(-1)), type=pa.list_(element, matrix.shape[1]))
-
-
-def to_matrix(column: pa.ChunkedArray) -> np.ndarray:
-    joined = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    return np.asarray(joined.flatten().to_numpy()).reshape(-1, column.type.list_size)
-
-
-def content_checksum(table: pa.Table) -> str:
-    digest = hashlib.sha256(json.dumps([table["id"].to_pylist(), table["label"].to_pylist()]).encode())
-    for modality in MODALITIES:
-        for chunk in table[modality].chunks:
-            digest.update(chunk.flatten().to_numpy())
-    return digest.hexdigest()
+        content = json.dumps([self.classes, checksums], sort_keys=True).encode()
+        return hashlib.sha256(content).hexdigest()[:FINGERPRINT_DIGITS]

@@ -6,7 +6,7 @@ from data_loaders.common.errors import UserError
 from data_loaders.datasets.items import Where
 from data_loaders.datasets.labels import Labels
 
-SPLITS = ("train", "val", "test")
+SPLITS = ("train", "val", "test", "database")
 HELD_OUT_SHARE = 0.1
 
 

@@ -1,7 +1,7 @@
-"""Writes pairs as a dataset, in their own order and in bounded memory."""
+"""Writes items as a dataset, in their own order and in bounded memory."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -10,76 +10,156 @@ import pyarrow.parquet as pq
 
 from data_loaders.common.errors import UserError
 from data_loaders.common.storage import Location
-from data_loaders.datasets.items import MODALITIES, Items, Modality, stored_features
-from data_loaders.datasets.manifest import CHECKSUM_KEY, MANIFEST, Manifest, Shard, Split, content_checksum, to_column
+from data_loaders.datasets.columns import (
+    COUNT_COLUMN,
+    OWN_COLUMNS,
+    STRING_COLUMNS,
+    VECTORS_COLUMN,
+    content_checksum,
+    free_name,
+    to_column,
+    to_list_column,
+)
+from data_loaders.datasets.items import MODALITIES, Items, Matrix, Modality, stored_dtype, stored_features
+from data_loaders.datasets.manifest import CHECKSUM_KEY, MANIFEST, Manifest, Shard, Split
+from data_loaders.datasets.pooling import pool_vectors, pooled_dtype
 from data_loaders.datasets.splits import SPLITS
 
+# Fingerprints depend on where shards end, so this and the three constants of blocks below must never change.
 SHARD_BYTES = 64 << 20
+# A split has enough blocks for workers to share a small one evenly, and large enough ones to read a large one fast.
+BLOCKS_PER_SPLIT = 128
+MIN_BLOCK_ROWS = 16
+MAX_BLOCK_ROWS = 128
+# Half a shard is read from the source at a time, which bounds the memory that an import takes.
 READ_BYTES = 32 << 20
+# The widest features in use are bags of words, with some tens of thousands of dimensions.
 MAX_DIMENSIONS = 100_000
+FLOAT32_BYTES = 4
 
 
 def write_dataset(
-    pairs: Items, out: Location, *, shard_bytes: int = SHARD_BYTES, on_rows: Callable[[int], object] = lambda rows: None
+    items: Items, out: Location, *, shard_bytes: int = SHARD_BYTES, on_rows: Callable[[int], object] = lambda rows: None
 ) -> None:
-    """Write the dataset whole, or leave nothing. `on_rows` hears of each batch of rows that is done."""
-    _refuse_oversize(pairs, out)
-    row_bytes = 4 * (pairs.image.shape[1] + pairs.text.shape[1])
-    multi_label = pairs.labels.is_multi
+    """Write a dataset whole, or leave nothing.
+
+    Args:
+        items: What to store. Each item must have its split.
+        out: A folder that does not exist yet, or is empty.
+        shard_bytes: The size of a shard, about, if its vectors were float32.
+        on_rows: Called with the number of items in each batch that is done.
+    """
+    rows = _Rows(items)
+    _refuse_oversize(items, rows.pooled, out)
     with out.new_folder() as folder:
-        sizes = {name: int((pairs.splits == name).sum()) for name in SPLITS}
-        writers = {name: _SplitWriter(folder, name, rows, shard_bytes // row_bytes) for name, rows in sizes.items()}
-        step = max(1, READ_BYTES // row_bytes)
-        for start in range(0, len(pairs.ids), step):
-            rows = slice(start, start + step)
-            table = _table(pairs, rows, multi_label)
+        writers = {
+            name: _SplitWriter(folder, name, int(chosen.sum()), int(shard_bytes // rows.sizes[chosen].mean()))
+            for name in SPLITS
+            if (chosen := items.splits == name).any()
+        }
+        for batch in rows.batches():
+            table = rows.table(batch)
             for name, writer in writers.items():
-                chosen = pairs.splits[rows] == name
+                chosen = items.splits[batch] == name
                 writer.add(table if chosen.all() else table.filter(pa.array(chosen)))
             on_rows(len(table))
         manifest = Manifest(
-            image_dim=pairs.image.shape[1],
-            text_dim=pairs.text.shape[1],
-            classes=list(pairs.labels.classes),
-            multi_label=multi_label,
-            splits={name: writer.close() for name, writer in writers.items() if sizes[name]},
-            encoders=dict(pairs.encoders),
-            notes=list(pairs.notes),
+            image_dim=items.image.shape[1],
+            text_dim=items.text.shape[1],
+            classes=list(items.labels.classes),
+            multi_label=rows.multi_label,
+            splits={name: writer.close() for name, writer in writers.items()},
+            encoders=dict(items.encoders),
+            notes=[*items.notes, *rows.notes],
+            counted=rows.counted,
+            pooled=rows.pooled,
+            split_from=list(items.split_from),
         )
         (folder / MANIFEST).write_json(manifest.model_dump(), durable=True)
 
 
-def _table(pairs: Items, rows: slice, multi_label: bool) -> pa.Table:
-    names = pairs.labels[rows].names()
-    if multi_label:
-        labels = pa.array(names, pa.list_(pa.string()))
-    else:
-        labels = pa.array([row[0] if row else None for row in names], pa.string())
-    return pa.table(
-        {
-            "id": pa.array(pairs.ids[rows], pa.string()),
-            **{modality: to_column(_features(pairs, modality, rows)) for modality in MODALITIES},
-            "label": labels,
-            "split": pa.array(pairs.splits[rows], pa.string()),
-            **{name: pa.array(values[rows], pa.string()) for name, values in pairs.extras.items()},
-        }
-    )
+class _Rows:
+    """Lays items out in the stored columns, a batch at a time."""
+
+    def __init__(self, items: Items) -> None:
+        self._items = items
+        self._counts = {modality: items.vector_counts(modality) for modality in MODALITIES}
+        self._first_vector = {modality: np.append(0, np.cumsum(self._counts[modality])) for modality in MODALITIES}
+        self.multi_label = items.labels.is_multi
+        self.counted = [modality for modality in MODALITIES if (self._counts[modality] != 1).any()]
+        self.pooled = [modality for modality in MODALITIES if (self._counts[modality] > 1).any()]
+        self.sizes = np.zeros(len(items.ids), dtype=np.int64)
+        for modality in MODALITIES:
+            stored_vectors = 1 + self._counts[modality] if modality in self.pooled else 1
+            self.sizes += FLOAT32_BYTES * getattr(items, modality).shape[1] * stored_vectors
+        self._extras, self.notes = _named_extras(items)
+
+    def batches(self) -> Iterator[slice]:
+        """Runs of items that hold about READ_BYTES, however unevenly the captions are spread."""
+        starts = np.unique((np.cumsum(self.sizes) - self.sizes) // READ_BYTES, return_index=True)[1].tolist()
+        return map(slice, starts, [*starts[1:], len(self.sizes)])
+
+    def table(self, batch: slice) -> pa.Table:
+        names = self._items.labels[batch].names()
+        if self.multi_label:
+            labels = pa.array(names, pa.list_(pa.string()))
+        else:
+            labels = pa.array([row[0] if row else None for row in names], pa.string())
+        features, further = {}, {}
+        for modality in MODALITIES:
+            vectors, counts = self._vectors(modality, batch), self._counts[modality][batch]
+            pooled = pool_vectors(vectors, counts)
+            if modality in self.counted:
+                further[COUNT_COLUMN[modality]] = pa.array(counts, pa.int32())
+            if modality in self.pooled:
+                further[VECTORS_COLUMN[modality]] = to_list_column(vectors, counts)
+                # A batch in which no item has several vectors must get the same type as the other batches.
+                pooled = pooled.astype(pooled_dtype(vectors.dtype), copy=False)
+            features[modality] = to_column(pooled)
+        return pa.table(
+            {
+                "id": pa.array(self._items.ids[batch], pa.string()),
+                **features,
+                "label": labels,
+                "split": pa.array(self._items.splits[batch], pa.string()),
+                **further,
+                **{name: values[batch] for name, values in self._extras.items()},
+            }
+        )
+
+    def _vectors(self, modality: Modality, batch: slice) -> np.ndarray:
+        matrix: Matrix = getattr(self._items, modality)
+        start, stop = self._first_vector[modality][[batch.start, batch.stop]].tolist()
+        if start == stop:
+            return np.empty((0, matrix.shape[1]), stored_dtype(matrix.dtype))
+        return stored_features(matrix[start:stop], lambda row: self._items.where(modality)(start + row))
 
 
-def _features(pairs: Items, modality: Modality, rows: slice) -> np.ndarray:
-    return stored_features(getattr(pairs, modality)[rows], lambda row: pairs.where(modality)(rows.start + row))
+def _named_extras(items: Items) -> tuple[dict[str, pa.Array], list[str]]:
+    """The further columns under names that collide with no other, and a note on each that was renamed."""
+    extras: dict[str, pa.Array] = {}
+    notes = []
+    for name, values in items.extras.items():
+        column = values if isinstance(values, pa.Array) else pa.array(values, pa.string())
+        reserved = () if column.type == pa.string() else STRING_COLUMNS
+        stored_name = free_name(name, [*OWN_COLUMNS, *reserved, *extras])
+        extras[stored_name] = column
+        if stored_name != name:
+            notes.append(f"The column {name!r} is kept as {stored_name!r}, because its own name is taken.")
+    return extras, notes
 
 
-def _refuse_oversize(pairs: Items, out: Location) -> None:
+def _refuse_oversize(items: Items, pooled: list[Modality], out: Location) -> None:
     size = 0
     for modality in MODALITIES:
-        matrix = getattr(pairs, modality)
+        matrix: Matrix = getattr(items, modality)
         if matrix.shape[1] > MAX_DIMENSIONS:
             raise UserError(
-                f"{pairs.where(modality)(0)} has {matrix.shape[1]:,} dimensions, and the limit is {MAX_DIMENSIONS:,}. "
+                f"{items.where(modality)(0)} has {matrix.shape[1]:,} dimensions, and the limit is {MAX_DIMENSIONS:,}. "
                 "Keep fewer words, or reduce the features first."
             )
-        size += len(pairs.ids) * matrix.shape[1] * min(matrix.dtype.itemsize, 4)
+        vectors = len(items.ids) + (matrix.shape[0] if modality in pooled else 0)
+        size += vectors * matrix.shape[1] * stored_dtype(matrix.dtype).itemsize
     if out.is_local:
         free = shutil.disk_usage(next(folder for folder in Path(out.path).parents if folder.exists())).free
         if size > free:
@@ -89,11 +169,12 @@ def _refuse_oversize(pairs: Items, out: Location) -> None:
 
 
 class _SplitWriter:
+    """Collects one split's rows, and writes a shard whenever it has enough."""
+
     def __init__(self, folder: Location, name: str, rows: int, shard_rows: int) -> None:
         self._folder = folder
         self._name = name
-        # Enough blocks to share a small split evenly, and large enough ones to read a large split fast.
-        self._block_rows = min(max(rows // 128, 16), 128)
+        self._block_rows = min(max(rows // BLOCKS_PER_SPLIT, MIN_BLOCK_ROWS), MAX_BLOCK_ROWS)
         self._shard_rows = max(1, shard_rows // self._block_rows) * self._block_rows
         self._waiting: list[pa.Table] = []
         self._shards: list[Shard] = []
@@ -114,18 +195,27 @@ class _SplitWriter:
         table = waiting.slice(0, self._shard_rows)
         self._waiting = [waiting.slice(len(table))] if len(waiting) > len(table) else []
         checksum = content_checksum(table)
-        # Parquet widens small integers to 32 bits; a dictionary shrinks them again.
-        integer_columns = [f"{m}.list.element" for m in MODALITIES if pa.types.is_integer(table[m].type.value_type)]
         file = self._folder / f"{self._name}-{len(self._shards):05d}.parquet"
-        # Straight into the file, which saves a copy: no reader looks at it before the manifest lists it.
+        # Writing in place saves a copy, and is safe because no reader opens a shard before the manifest lists it.
         with file.filesystem.open_output_stream(file.path, compression=None) as sink:
             pq.write_table(
                 table.replace_schema_metadata({CHECKSUM_KEY: checksum}),
                 sink,
                 row_group_size=self._block_rows,
                 compression="none",
-                use_dictionary=integer_columns,
+                # Parquet widens small integers to 32 bits, and a dictionary shrinks them again.
+                use_dictionary=list(_integer_vector_paths(table.schema)),
                 write_statistics=False,
                 write_page_checksum=True,
             )
             self._shards.append(Shard(file=file.name, rows=len(table), size=sink.tell(), sha256=checksum))
+
+
+def _integer_vector_paths(schema: pa.Schema) -> Iterator[str]:
+    """Parquet's names for the values of those columns whose vectors are integers."""
+    for modality in MODALITIES:
+        if pa.types.is_integer(schema.field(modality).type.value_type):
+            yield f"{modality}.list.element"
+        name = VECTORS_COLUMN[modality]
+        if name in schema.names and pa.types.is_integer(schema.field(name).type.value_type.value_type):
+            yield f"{name}.list.element.list.element"

@@ -17,7 +17,7 @@ from data_loaders.sources.arrays import Array
 from data_loaders.sources.label_values import name_classes, read_labels, renamed
 from data_loaders.sources.layouts import ArrayRole
 from data_loaders.sources.matching import Match
-from data_loaders.sources.matrices import Stacked
+from data_loaders.sources.matrices import Reordered, Stacked
 from data_loaders.sources.names import as_text, check_ids, parse_splits
 
 SPLITS_OF_PARTS = {1: [""], 2: ["train", "test"], 3: ["train", "val", "test"]}
@@ -80,6 +80,14 @@ def assemble(match: Match, *, pair_within_class: bool = False) -> Items:
         notes=notes,
         origins={"image": image.where, "text": text.where, "label": label.where},
     )
+    if row_arrays := _columns(match, "text_row", "text_row"):
+        text_row = np.concatenate([array.values() for array in row_arrays]).astype(np.int64)
+        order = np.argsort(text_row, kind="stable")
+        return replace(
+            pairs,
+            text=pairs.text if (np.diff(text_row) >= 0).all() else Reordered(pairs.text, order),
+            counts={"text": np.bincount(text_row, minlength=len(labels))},
+        )
     if not text_label_arrays:
         if pair_within_class:
             raise UserError("--pair-within-class needs the texts' own labels. Name them with --text-labels.")

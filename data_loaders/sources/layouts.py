@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-ArrayRole = Literal["image", "text", "labels", "text_labels", "ids", "split", "classes"]
+ArrayRole = Literal["image", "text", "labels", "text_labels", "text_row", "ids", "split", "classes"]
 REQUIRED_ROLES: tuple[ArrayRole, ...] = ("image", "text", "labels")
 
 LONG_WORDS = {"train": "train training", "val": "valid val validation dev", "test": "test testing"}
@@ -33,7 +33,17 @@ _IMAGE = "image img images imgs image_feat* img_feat* image_emb* img_emb*"
 _TEXT = "text txt texts txts text_feat* txt_feat* text_emb* txt_emb*"
 _LABELS = "label labels"
 
-PLAIN = Layout("plain", {"image": _IMAGE, "text": _TEXT, "labels": _LABELS, "ids": "id ids", "split": "split splits"})
+PLAIN = Layout(
+    "plain",
+    {
+        "image": _IMAGE,
+        "text": _TEXT,
+        "labels": _LABELS,
+        "text_row": "text_row",
+        "ids": "id ids",
+        "split": "split splits",
+    },
+)
 
 LAYOUTS = (
     PLAIN,
@@ -53,6 +63,7 @@ LAYOUTS = (
             "image": _by_split(_IMAGE),
             "text": _by_split(_TEXT),
             "labels": _by_split(_LABELS),
+            "text_row": _by_split("text_row"),
             "ids": _by_split("id ids"),
         },
         LONG_WORDS,

@@ -66,7 +66,7 @@ def _from_hdf5(node: Any) -> Any:
         starts = node["jc"][:]
         values, rows = (node[name][:] if name in node else np.empty(0, int) for name in ("data", "ir"))
         return Densified(csc_array((values, rows, starts), shape=(int(node.attrs["MATLAB_sparse"]), len(starts) - 1)))
-    if isinstance(node, h5py.WorkerGroup):
+    if isinstance(node, h5py.Group):
         # Links are not followed: they may loop, or lead to other files.
         own = [name for name in node if name[0] != "#" and isinstance(node.get(name, getlink=True), h5py.HardLink)]
         return {name: _from_hdf5(node[name]) for name in own}

@@ -1,7 +1,10 @@
 """Views that join, turn and stream matrices without holding them in memory."""
 
+import tempfile
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from functools import cached_property
+from typing import IO, Any
 
 import numpy as np
 
@@ -77,6 +80,36 @@ class Streamed:
         self._rest = self._batches()
         self._first_held = 0
         self._held = np.empty((0, *self.shape[1:]), self.dtype)
+
+
+class Reordered:
+    """A matrix's rows in another order. They pass through a scratch file, as most sources read only from the top."""
+
+    def __init__(self, source: Matrix, order: np.ndarray) -> None:
+        self._source = source
+        self._order = order
+        self.shape = source.shape
+        self.dtype = source.dtype
+        self._row_bytes = self.shape[1] * self.dtype.itemsize
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        start, stop, _ = rows.indices(self.shape[0])
+        self._scratch.seek(start * self._row_bytes)
+        content = self._scratch.read((stop - start) * self._row_bytes)
+        return np.frombuffer(content, self.dtype).reshape(-1, self.shape[1])
+
+    @cached_property
+    def _scratch(self) -> IO[bytes]:
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        new_rows = np.argsort(self._order)
+        step = batch_rows(self.shape)
+        for start in range(0, self.shape[0], step):
+            batch = slice(start, start + step)
+            for new_row, vector in zip(new_rows[batch].tolist(), self._source[batch], strict=True):
+                file.seek(new_row * self._row_bytes)
+                file.write(vector.tobytes())
+        return file
 
 
 def batch_rows(shape: Sequence[int]) -> int:
