@@ -1,5 +1,8 @@
 """Replays a storage folder's runs into MLflow."""
 
+import math
+from contextlib import suppress
+
 from pydantic import BaseModel
 
 from csan_dist.api.arguments import checked
@@ -12,16 +15,26 @@ from data_loaders.common.storage import Address
 
 
 class Synced(BaseModel, frozen=True):
+    """What `sync` did."""
+
     tracking_uri: str
+    """The MLflow store, without credentials."""
     runs: dict[str, str]
-    """The MLflow run id of each run that was brought up to date."""
+    """The name of each run that was brought up to date, and its MLflow run id."""
     busy: list[str]
-    """Runs that a live process holds, and mirrors itself."""
+    """The names of the runs that were skipped because a live process holds them, and sends them itself."""
 
 
 @checked
 def sync(storage: Address | None = None) -> Synced:
-    """Replay into MLflow every run in the storage that it does not yet hold in full."""
+    """Sends to MLflow every run in the storage that it does not yet hold in full.
+
+    Args:
+        storage: The folder or URI that holds the runs. The default is $CSAN_STORAGE, and then ./runs.
+
+    Returns:
+        Which runs were sent, and which were skipped.
+    """
     location = storage_at(storage)
     store = Store.of(location)
     if not location.exists():
@@ -30,7 +43,8 @@ def sync(storage: Address | None = None) -> Synced:
         raise UserError(f"Set MLFLOW_TRACKING_URI to say where the runs of {location} should go.")
     folders = (RunFolder(location / name) for name in location.names() if not (location / name).is_file())
     runs, busy, failures = {}, [], []
-    for folder in filter(RunFolder.exists, folders):
+    # In the order in which they ended, so that the newest model gets the highest version.
+    for folder in sorted(filter(RunFolder.exists, folders), key=_end_time):
         name, mirror = folder.location.name, Mirror(folder, store)
         try:
             if not mirror.is_current():
@@ -47,3 +61,10 @@ def sync(storage: Address | None = None) -> Synced:
     if failures:
         raise UserError(f"{failures[0]}\nRuns sent: {len(runs)}. Not sent: {len(failures)}.")
     return Synced(tracking_uri=str(store), runs=runs, busy=busy)
+
+
+def _end_time(folder: RunFolder) -> float:
+    with suppress(UserError):  # A damaged run is reported when its turn comes.
+        if outcome := folder.outcome():
+            return outcome.time
+    return math.inf

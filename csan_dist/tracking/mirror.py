@@ -14,10 +14,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from csan_dist.tracking.background import in_background
+from csan_dist.tracking.database import has_lost
 from csan_dist.tracking.folder import BEST_CONFIG, RunFolder
 from csan_dist.tracking.records import Epoch, Mirrored, Outcome, Spec
 from csan_dist.tracking.store import Store
-from data_loaders.common.errors import first_line
+from data_loaders.common.errors import UserError, first_line
 from data_loaders.common.storage import Location
 
 if TYPE_CHECKING:
@@ -27,13 +28,24 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _UID_TAG = "csan.uid"
+_ERROR_TAG = "csan.error"
 _EPOCHS_PER_REQUEST = 40  # A request takes at most 1,000 metrics, and an epoch must not span two.
-_SECONDS_BETWEEN_PASSES = 5.0
-_LAST_PASS_SECONDS = 600.0
-_LAST_TRIES = 3
+_SECONDS_BETWEEN_PASSES = 5.0  # Often enough to watch a run in MLflow, and rare enough not to slow it.
+_LAST_PASS_SECONDS = 600.0  # Enough to upload a large model over a slow link.
+_LAST_PASS_TRIES = 3  # Uploading a model takes a hundred requests, and MLflow is told to retry none of them.
+_MAX_PARAM_LENGTH = 6000  # MLflow refuses a longer value.
+_MAX_ERROR_LENGTH = 1000  # Enough to name the cause. The run's folder has the whole message.
 
 
 class Mirror:
+    """Keeps one run's copy in MLflow up to date, and those of its child runs.
+
+    Args:
+        folder: The run.
+        store: Where its copy goes.
+        parent: The MLflow run under which it is nested, if it is a child.
+    """
+
     def __init__(self, folder: RunFolder, store: Store, parent: Run | None = None) -> None:
         self._folder, self._store, self._parent = folder, store, parent
         self._children: dict[RunFolder, Mirror] = {}
@@ -42,77 +54,117 @@ class Mirror:
 
     @property
     def has_arrived(self) -> bool:
+        """Whether a push has found or created the run in MLflow."""
         return self._run is not None
 
     def is_current(self) -> bool:
+        """Whether the run has ended and the store has all of it. This contacts no server."""
         mirrored, outcome = self._folder.mirrored(), self._folder.outcome()
-        return bool(
-            mirrored and outcome and (mirrored.tracking_uri, mirrored.outcome_time) == (str(self._store), outcome.time)
-        )
+        if not (mirrored and outcome):
+            return False
+        if (mirrored.tracking_uri, mirrored.outcome_time) != (str(self._store), outcome.time):
+            return False
+        if self._store.database is None:
+            return True
+        sent = (self._folder.location / "mlflow.json").modified()
+        return not has_lost(self._store.database, mirrored.run_id, sent)
 
     def push(self) -> None:
-        """Send all that MLflow lacks."""
+        """Sends all that MLflow lacks. If a part fails, the next push sends that part."""
         if self.is_current():
             return
         # The outcome is read first: it is written last, so the journal read after it is complete.
         spec, outcome = self._folder.spec(), self._folder.outcome()
         with self._store.turn():
             client = self._store.client()
-            if (run := self._run or self._open_run(client, spec)) is None:
+            if (run := self._run or self._find_or_create_run(client, spec)) is None:
                 return
-            epochs = self._folder.journal(after=self._last_epoch)
-            for start in range(0, len(epochs), _EPOCHS_PER_REQUEST):
-                some = epochs[start : start + _EPOCHS_PER_REQUEST]
-                client.log_batch(run.info.run_id, [metric for epoch in some for metric in _epoch_metrics(epoch)])
-                self._last_epoch = some[-1].epoch
-        for child in self._folder.children():
-            self._children.setdefault(child, Mirror(child, self._store, run)).push()
-        if outcome:
+        run_id = run.info.run_id
+        try:
             with self._store.turn():
-                self._close_run(client, run, spec, outcome)
+                if self._run is None:
+                    self._open_run(client, run, spec, is_running=outcome is None)
+                self._send_epochs(client, run_id)
+            self._push_children(run)
+            if outcome is None:
+                return
+            with self._store.turn():
+                model_uri = self._send_results(client, run, spec, outcome)
+        finally:
+            # A run that has ended gets its status even if the registry, or anything else above, has failed.
+            if outcome:
+                with self._store.turn():
+                    client.set_terminated(run_id, outcome.status, int(outcome.time * 1000))
+        self._folder.set_mirrored(
+            Mirrored(tracking_uri=str(self._store), run_id=run_id, model_uri=model_uri, outcome_time=outcome.time)
+        )
 
-    def _open_run(self, client: MlflowClient, spec: Spec) -> Run | None:
-        """None if the user has deleted the finished run there."""
-        from mlflow.entities import Param, ViewType
+    def _find_or_create_run(self, client: MlflowClient, spec: Spec) -> Run | None:
+        """Returns None if the user has deleted the finished run in MLflow."""
+        from mlflow.entities import ViewType
 
         tags = {_UID_TAG: spec.uid, "csan.folder": str(self._folder.location)}
         if self._parent:
             tags["mlflow.parentRunId"], experiments = self._parent.info.run_id, [self._parent.info.experiment_id]
         else:
-            experiments = list(_experiment_ids(client, spec.experiment, self._store))
+            experiments = list(_experiment_ids(client, self._store.experiment_name(spec.experiment), self._store))
         found = client.search_runs(experiments, f"tags.`{_UID_TAG}` = '{spec.uid}'", ViewType.ALL)
-        run = next((run for run in found if run.info.lifecycle_stage == "active"), None)
-        if run is None:
-            if any(deleted.info.status == "FINISHED" for deleted in found):
-                return None
-            run = client.create_run(experiments[-1], int(spec.started * 1000), tags, self._folder.location.name)
-        client.log_batch(
-            run.info.run_id, params=[Param(key, str(value)[:6000]) for key, value in spec.params().items()]
-        )
-        if run.info.status != "RUNNING":
-            client.update_run(run.info.run_id, status="RUNNING")
-        self._last_epoch = max(
-            (point.step for point in client.get_metric_history(run.info.run_id, "val_map")), default=0
-        )
-        self._folder.set_mirrored(Mirrored(tracking_uri=str(self._store), run_id=run.info.run_id))
-        self._run = run
-        return run
+        if active := next((run for run in found if run.info.lifecycle_stage == "active"), None):
+            return active
+        if any(deleted.info.status == "FINISHED" for deleted in found):
+            return None
+        return client.create_run(experiments[-1], int(spec.started * 1000), tags, self._folder.location.name)
 
-    def _close_run(self, client: MlflowClient, run: Run, spec: Spec, outcome: Outcome) -> None:
-        run_id, model_uri = run.info.run_id, None
+    def _open_run(self, client: MlflowClient, run: Run, spec: Spec, *, is_running: bool) -> None:
+        """Sends the parameters, and finds out which epochs MLflow already has."""
+        from mlflow.entities import Param
+
+        run_id = run.info.run_id
+        params = [Param(key, str(value)[:_MAX_PARAM_LENGTH]) for key, value in spec.params().items()]
+        client.log_batch(run_id, params=params)
+        if is_running and run.info.status != "RUNNING":
+            client.update_run(run_id, status="RUNNING")
+        self._last_epoch = max((point.step for point in client.get_metric_history(run_id, "val_map")), default=0)
+        self._folder.set_mirrored(Mirrored(tracking_uri=str(self._store), run_id=run_id))
+        self._run = run
+
+    def _send_epochs(self, client: MlflowClient, run_id: str) -> None:
+        epochs = self._folder.journal(after=self._last_epoch)
+        for start in range(0, len(epochs), _EPOCHS_PER_REQUEST):
+            batch = epochs[start : start + _EPOCHS_PER_REQUEST]
+            client.log_batch(run_id, [metric for epoch in batch for metric in _epoch_metrics(epoch)])
+            self._last_epoch = batch[-1].epoch
+
+    def _push_children(self, run: Run) -> None:
+        """One child's failure does not hold back the others, unless the whole store is down."""
+        failures = []
+        for child in self._folder.children():
+            try:
+                self._children.setdefault(child, Mirror(child, self._store, run)).push()
+            except Exception as error:
+                failures.append(error)
+                if not self._store.answers():
+                    break
+        if failures:
+            raise failures[0]
+
+    def _send_results(self, client: MlflowClient, run: Run, spec: Spec, outcome: Outcome) -> str | None:
+        """Sends what a run has once it has ended. Returns the URI of its registered model, if it has one."""
+        run_id = run.info.run_id
+        if outcome.error:
+            client.set_tag(run_id, _ERROR_TAG, outcome.error[:_MAX_ERROR_LENGTH])
+        elif _ERROR_TAG in client.get_run(run_id).data.tags:
+            client.delete_tag(run_id, _ERROR_TAG)
+        headline = {}
         if outcome.val and outcome.best_epoch:
             numbers = {f"best_val_{name}": value for name, value in outcome.val.headline().items()}
-            headline = {"val_map": outcome.val.map}
+            headline["val_map"] = outcome.val.map
             if outcome.test:
                 numbers |= {f"test_{name}": value for name, value in outcome.test.headline().items()}
                 headline["test_map"] = outcome.test.map
             numbers["best_epoch"] = outcome.best_epoch
             client.log_batch(run_id, _metrics(numbers, outcome.time, outcome.best_epoch))
             client.log_dict(run_id, outcome.model_dump(include={"val", "test"}), "scores.json")
-            if spec.registered_name:
-                from csan_dist.tracking.registering import register  # Imports torch.
-
-                model_uri = register(client, run, self._folder.model, spec.registered_name, headline)
         if clustering := outcome.clustering:
             numbers = clustering.model_dump(include={"acc", "nmi", "objective"}, exclude_none=True)
             client.log_batch(run_id, _metrics(numbers, outcome.time, 0))
@@ -124,25 +176,30 @@ class Mirror:
             with tempfile.TemporaryDirectory() as scratch:
                 Path(scratch, file.name).write_bytes(file.read())
                 client.log_artifacts(run_id, scratch)
-        if outcome.error:
-            client.set_tag(run_id, "csan.error", outcome.error[:1000])
-        elif "csan.error" in run.data.tags:
-            client.delete_tag(run_id, "csan.error")
-        client.set_terminated(run_id, outcome.status, int(outcome.time * 1000))
-        self._folder.set_mirrored(
-            Mirrored(tracking_uri=str(self._store), run_id=run_id, model_uri=model_uri, outcome_time=outcome.time)
-        )
+        # The registry comes last, since it is often another service with other permissions, and may fail alone.
+        if headline and spec.registered_name:
+            from csan_dist.tracking.registering import register  # Not at the top, because it imports torch.
+
+            return register(client, run, self._folder.model, spec.registered_name, headline)
+        return None
 
 
 @contextmanager
 def mirroring(folder: RunFolder, store: Store | None, *, first_after: float) -> Iterator[None]:
-    """Keep MLflow up to date from a thread, and once more at the end. Whatever MLflow does, the block goes on."""
+    """Keeps MLflow up to date from a thread, and once more at the end. Whatever MLflow does, the block goes on.
+
+    Args:
+        folder: The run.
+        store: Where its copy goes. With None, nothing is sent.
+        first_after: The seconds to wait before the first push.
+    """
     if store is None:
         yield
         return
     mirror = Mirror(folder, store)
 
-    def failure() -> str | None:
+    def try_push() -> str | None:
+        """Returns what went wrong, if anything did."""
         try:
             mirror.push()
         except Exception as error:
@@ -152,13 +209,13 @@ def mirroring(folder: RunFolder, store: Store | None, *, first_after: float) -> 
     def keep_up(ended: threading.Event) -> None:
         delay, failed = first_after, None
         while not ended.wait(delay):
-            before, failed, delay = failed, failure(), _SECONDS_BETWEEN_PASSES
-            if failed and not before:
+            failed_before, failed, delay = failed, try_push(), _SECONDS_BETWEEN_PASSES
+            if failed and not failed_before:
                 logger.warning("%s\nThe run goes on; nothing is lost.", failed)
-        # A model is a hundred requests, none of which is retried. A server that never answered gets one try.
-        for pause in range(_LAST_TRIES):
+        # A server that has never answered gets only one try.
+        for pause in range(_LAST_PASS_TRIES):
             time.sleep(pause)
-            if not (failed := failure()) or not mirror.has_arrived:
+            if not (failed := try_push()) or not mirror.has_arrived:
                 break
         if failed:
             logger.warning("%s\nRun `csan sync` once that is mended; nothing is lost.", failed)
@@ -168,14 +225,26 @@ def mirroring(folder: RunFolder, store: Store | None, *, first_after: float) -> 
 
 
 def cause_of(error: Exception) -> str:
+    """Says why a push failed, with the remedy where one is known.
+
+    Args:
+        error: What `Mirror.push` raised.
+    """
+    if isinstance(error, UserError):
+        return str(error)
     line = first_line(error)
+    if "three levels" in line:  # Unity Catalog, the registry of Databricks, takes no other names.
+        return f"{line}\nGive the same --name with --register CATALOG.SCHEMA.MODEL."
     if re.search(r"\b403\b|PERMISSION_DENIED", line):
         return f"{line}\nAsk for the right to edit, or give the same --name with your own --experiment and --register."
     return line
 
 
 def _experiment_ids(client: MlflowClient, name: str, store: Store) -> Iterator[str]:
-    """The last is the one to use. A deleted experiment keeps its name and takes no runs, so NAME-2 follows it."""
+    """The experiments that may hold a run of this experiment name. A new run belongs in the last.
+
+    A deleted experiment keeps its name and takes no runs, so it is followed by NAME-2, NAME-3 and so on.
+    """
     from mlflow.exceptions import MlflowException
 
     for candidate in itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2))):
@@ -199,5 +268,5 @@ def _epoch_metrics(epoch: Epoch) -> list[Metric]:
 def _metrics(numbers: Mapping[str, float], when: float, step: int) -> list[Metric]:
     from mlflow.entities import Metric
 
-    # The journal's own time: MLflow drops a metric that it already holds with the same time, step and value.
+    # With the journal's time, sending twice is harmless: MLflow ignores a repeat of the same time, step and value.
     return [Metric(name, float(value), int(when * 1000), step) for name, value in numbers.items()]

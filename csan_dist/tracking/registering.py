@@ -23,10 +23,23 @@ if TYPE_CHECKING:
 
 # All that loading a model imports. The project itself travels inside the model, as code.
 _REQUIREMENTS = ("mlflow", "numpy", "psutil", "pyarrow", "pydantic", "safetensors", "torch")
+# MLflow's own registry answers with the first code, and Unity Catalog with the second.
+_NAME_IS_TAKEN = ("RESOURCE_ALREADY_EXISTS", "ALREADY_EXISTS")
 
 
 def register(client: MlflowClient, run: Run, folder: Location, name: str, scores: Mapping[str, float]) -> str:
-    """Make the model a version of `name`, unless the run already has one, and return its URI."""
+    """Makes a run's model a version of a registered model, unless it already is one.
+
+    Args:
+        client: The store's client.
+        run: The MLflow run that the model belongs to.
+        folder: The saved model.
+        name: The registered model, which is created if need be.
+        scores: The figures that the version gets as tags.
+
+    Returns:
+        The version's URI, as in models:/NAME/3.
+    """
     from mlflow.entities import LoggedModelOutput
     from mlflow.exceptions import MlflowException
 
@@ -54,9 +67,9 @@ def register(client: MlflowClient, run: Run, folder: Location, name: str, scores
     try:
         client.create_registered_model(name)
     except MlflowException as error:
-        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+        if error.error_code not in _NAME_IS_TAKEN:
             raise
-    # Not models:/ID, which a database store would look up in MLflow's global default store.
+    # The source is not given as models:/ID, which a database store would look up in MLflow's global default store.
     version = client.create_model_version(name, logged.artifact_location, run_id, tags=tags, model_id=logged.model_id)
     return f"models:/{name}/{version.version}"
 

@@ -21,26 +21,43 @@ _MODEL_INSIDE = "data/model"
 
 
 def find_version(client: MlflowClient, uri: str) -> ModelVersion:
-    """MLflow's own resolution of these URIs consults its global default store, and creates it in the working folder."""
+    """The registered version that a URI names.
+
+    MLflow's own resolution of these URIs consults its global default store, and creates that in the working folder.
+
+    Args:
+        client: The store's client.
+        uri: models:/NAME/VERSION, models:/NAME/latest, models:/NAME@ALIAS or runs:/ID/model.
+    """
     if run := re.fullmatch(r"runs:/+(\w+)(?:/model)?/?", uri):
         versions = client.search_model_versions(f"run_id = '{run[1]}'")
     elif named := re.fullmatch(r"models:/([^/@]+)(?:@([^/]+)|/(\d+)|/latest)/?", uri):
         name, alias, number = named.groups()
         if alias or number:
             return client.get_model_version_by_alias(name, alias) if alias else client.get_model_version(name, number)
-        versions = client.get_registered_model(name).latest_versions
+        # Unity Catalog, the registry of Databricks, lists no latest versions.
+        versions = client.get_registered_model(name).latest_versions or client.search_model_versions(f"name = {name!r}")
     else:
         raise UserError(
             f"{uri} is none of models:/NAME/VERSION, models:/NAME/latest, models:/NAME@ALIAS or runs:/ID/model."
         )
     if not versions:
         raise UserError(f"{uri} has no registered version.")
-    return max(versions, key=lambda version: int(version.version))
+    newest = max(versions, key=lambda version: int(version.version))
+    return client.get_model_version(newest.name, newest.version)  # Unity Catalog's search results lack their tags.
 
 
 @contextmanager
 def fetched(uri: str, store: Store) -> Iterator[Location]:
-    """The model folder of an MLflow URI. The code that came with it is not run."""
+    """Downloads a registered model, for the length of a block. The code that came with it is not run.
+
+    Args:
+        uri: As for `find_version`.
+        store: The store whose registry holds it.
+
+    Yields:
+        The saved model's folder.
+    """
     client = store.client()
     with refusing(f"Cannot fetch {uri} from {store}"):
         source = find_version(client, uri).source
@@ -50,6 +67,15 @@ def fetched(uri: str, store: Store) -> Iterator[Location]:
 
 @contextmanager
 def downloaded(source: str, store: Store) -> Iterator[str]:
+    """Downloads artifacts, for the length of a block.
+
+    Args:
+        source: Their URI.
+        store: The store that holds them.
+
+    Yields:
+        Their local path.
+    """
     from mlflow.artifacts import download_artifacts
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -58,7 +84,11 @@ def downloaded(source: str, store: Store) -> Iterator[str]:
 
 @contextmanager
 def refusing(what: str) -> Iterator[None]:
-    """Turn MLflow's errors into the user's."""
+    """Turns MLflow's errors into a `UserError`.
+
+    Args:
+        what: The start of the message, such as "Cannot promote X".
+    """
     from mlflow.exceptions import MlflowException
     from sqlalchemy.exc import SQLAlchemyError
 

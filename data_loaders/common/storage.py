@@ -99,6 +99,10 @@ class Location:
     def is_file(self) -> bool:
         return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.File)
 
+    def modified(self) -> float:
+        """When this file was last written, in seconds since 1970."""
+        return float(self.filesystem.get_file_info(self.path).mtime_ns / 1e9)
+
     def names(self) -> list[str]:
         """What this folder holds, sorted; nothing if it does not exist."""
         entries = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))

@@ -81,3 +81,25 @@ def test_a_storage_folder_may_have_any_name_and_be_moved(dataset, storage, tmp_p
     assert csan_dist.promote(train(dataset, moved, "second").model_uri, storage=moved).version == 2
     assert json.loads(csan("sync", "--storage", moved, "--json").stdout)["runs"] == {"first": first.run_id}
     assert [path.name for path in tmp_path.iterdir()] == [new]
+
+
+def test_a_run_ends_finished_though_the_registry_is_down_and_sync_registers_it_later(dataset, storage, monkeypatch):
+    client = Store.of(Location.of(storage)).client()
+    with socket.socket() as closed_port:
+        closed_port.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("MLFLOW_REGISTRY_URI", f"http://127.0.0.1:{closed_port.getsockname()[1]}")
+        result = train(dataset, storage, "run")
+        assert result.model_uri is None
+        assert client.get_run(result.run_id).info.status == "FINISHED"
+        with pytest.raises(csan_dist.UserError, match="Cannot send run"):
+            csan_dist.sync(storage)
+        assert client.get_run(result.run_id).info.status == "FINISHED"
+    monkeypatch.delenv("MLFLOW_REGISTRY_URI")
+    assert csan_dist.sync(storage).runs == {"run": result.run_id}
+    assert [version.run_id for version in client.search_model_versions()] == [result.run_id]
+
+
+def test_a_run_ends_finished_though_its_files_cannot_be_uploaded(dataset, storage):
+    (storage / "mlflow-artifacts").write_text("A file is in the way.")
+    result = train(dataset, storage, "run")
+    assert Store.of(Location.of(storage)).client().get_run(result.run_id).info.status == "FINISHED"
