@@ -7,6 +7,8 @@ import json
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,7 +17,9 @@ from csan_dist.api.arguments import checked
 from csan_dist.api.import_dataset import import_dataset
 from csan_dist.api.storage import persistent_storage
 from csan_dist.methods import METHODS, get_method
+from csan_dist.runtime.devices import Device
 from csan_dist.runtime.placement import Placement, placed
+from csan_dist.runtime.shared_files import SharedFiles
 from csan_dist.tracking.attempt import attempt
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.names import experiment_name, run_location
@@ -36,6 +40,7 @@ from data_loaders.sources.tables import read_table
 logger = logging.getLogger(__name__)
 
 MOST_SEEDS = 100
+"""Far more than a results table needs, so that a larger number is surely a typing error."""
 ABLATIONS = {"L_G": "adversarial", "L_s": "alpha", "L_C": "beta", "L_cross-r": "cross_r", "L_cross-s": "cross_s"}
 """The paper's five variants: the term that each leaves out, and its weight."""
 
@@ -50,13 +55,29 @@ def compare(
     ablate: bool = False,
     recipe: str = "default",
     settings: Mapping[str, Any] | None = None,
+    device: Device = "auto",
     name: str | None = None,
     storage: Address | None = None,
     experiment: str | None = None,
 ) -> Comparison:
-    """Test MAP of each method on each dataset. A method is `NAME` or `NAME:RECIPE`; all of them unless given.
+    """Trains each method on each dataset with several seeds, and compares their test MAP.
 
-    `folds` is a table of `id` and a split column per fold, and applies to each dataset whose ids it lists.
+    Args:
+        datasets: The folder or URI of each dataset.
+        methods: Each is `NAME` or `NAME:RECIPE`. By default all methods, or with `ablate` only "csan".
+        seeds: The number of runs of each method on each dataset or fold.
+        folds: A table of `id` and a split column per fold. It applies to each dataset whose ids it lists.
+        ablate: Also run CSAN without each of its five terms.
+        recipe: The recipe of the methods that name none.
+        settings: Values that replace the recipe's, in each method that has such a setting.
+        device: "auto" takes GPUs where torch can use enough of them, and otherwise CPUs. "gpu" and "cpu" also make a
+            shared cluster add the nodes that it lacks.
+        name: The comparison's name. One that was used before continues that comparison.
+        storage: The folder or URI that holds the runs. By default `$CSAN_STORAGE`, or else `./runs`.
+        experiment: The MLflow experiment. By default "comparisons".
+
+    Returns:
+        A row of figures for each dataset and method.
     """
     root, store = persistent_storage(storage)
     if not 1 <= seeds <= MOST_SEEDS or not datasets:
@@ -78,12 +99,13 @@ def compare(
         for number, fold in enumerate(its_folds)
         for variant in variants
     }
-    cluster = placed((1, 1), root, *(fold for its_folds in sets.values() for fold in its_folds))
+    files = SharedFiles(folder.location, [fold.location for its_folds in sets.values() for fold in its_folds])
+    cluster = placed((1, len(runs)), device, files)
     with attempt(folder, wanted, store, cluster, experiment) as (is_due, placement):
         if is_due and placement:
             for run, (spec, _) in runs.items():
                 run.adopt(spec.model_copy(update={"registered_name": None}))
-            _run_all({run: dataset for run, (_, dataset) in runs.items() if not run.is_finished()}, placement)
+            _run_all([(run, dataset) for run, (_, dataset) in runs.items() if not run.is_finished()], placement)
             folder.set_outcome(Outcome(status="FINISHED", time=time.time()))
     return summarise(folder)
 
@@ -136,35 +158,29 @@ def _fold(dataset: Dataset, column: str, content: list[str], cache: Location) ->
     return Dataset.open(location)
 
 
-def _run_all(runs: Mapping[RunFolder, Dataset], placement: Placement) -> None:
-    import ray
+def _run_all(runs: Sequence[tuple[RunFolder, Dataset]], placement: Placement) -> None:
+    from csan_dist.runtime.fan_out import fan_out
 
-    remote = ray.remote(num_cpus=1, num_gpus=int(placement.uses_gpu))(_run_one)
-    pending = {remote.remote(run, dataset): run for run, dataset in runs.items()}
+    unfinished = {index: run for index, (run, _) in enumerate(runs)}
     try:
-        while pending:
-            (ready,), _ = ray.wait(list(pending))
-            if refusal := ray.get(ready):
-                raise refusal
-            logger.info("%d of %d: %s", len(runs) - len(pending) + 1, len(runs), pending.pop(ready).location.name)
+        with closing(fan_out(partial(_run_one, placement), runs, placement)) as results:
+            for done, (index, _) in enumerate(results, 1):
+                logger.info("%d of %d: %s", done, len(runs), unfinished.pop(index).location.name)
     finally:
-        for task, run in pending.items():
-            ray.cancel(task, force=True)
+        for run in unfinished.values():
             if run.outcome() is None:
                 run.set_outcome(Outcome(status="KILLED", time=time.time()))
 
 
-def _run_one(run: RunFolder, dataset: Dataset) -> Exception | None:
-    """Returns an error that should end the comparison, so that it arrives unwrapped."""
-    torch.set_num_threads(1)
+def _run_one(placement: Placement, run_and_dataset: tuple[RunFolder, Dataset]) -> None:
+    """A run that diverges fails alone. Any other error ends the comparison."""
+    run, dataset = run_and_dataset
+    torch.set_num_threads(placement.cpus_per_worker)
     spec = run.run_spec()
     try:
         run.set_outcome(None)
         if not run.has_model():
-            fit(spec, run, lambda: load_data(spec, dataset, WorkerGroup.alone()))
+            fit(spec, run, lambda: load_data(spec, dataset, WorkerGroup(placement.worker_device())))
         finish(run, dataset)
     except Diverged as error:
         run.set_outcome(Outcome(status="FAILED", time=time.time(), error=str(error)))
-    except (UserError, OSError) as error:
-        return error
-    return None

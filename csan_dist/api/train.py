@@ -11,8 +11,10 @@ from csan_dist.api.digits import digits_dataset
 from csan_dist.api.storage import persistent_storage
 from csan_dist.evaluation.metrics import Scores
 from csan_dist.methods import get_method
+from csan_dist.runtime.devices import Device, announce_local_device
 from csan_dist.runtime.placement import placed
 from csan_dist.runtime.session import inside_job
+from csan_dist.runtime.shared_files import SharedFiles
 from csan_dist.tracking.attempt import attempt
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.names import plain_name, run_location
@@ -28,21 +30,30 @@ logger = logging.getLogger(__name__)
 
 
 class TrainResult(BaseModel, frozen=True):
+    """What `train` returns."""
+
     name: str
+    """The run's name, which continues it when given again."""
     model: str
     """The saved model's folder."""
     run_id: str | None
+    """The MLflow run. None until the run has reached MLflow."""
     model_uri: str | None
     """The registered version. Like `run_id`, None until the run has reached MLflow."""
     best_epoch: int
+    """The epoch that validation chose, whose weights the model has."""
     resumed_from_epoch: int | None
+    """The last epoch before the latest resumption. None if the run was never resumed."""
     val: Scores
+    """The model's scores on the validation split."""
     test: Scores | None
-    """None if the dataset has no labelled test rows."""
+    """Its scores on the test split. None if the dataset has no labelled test rows."""
     unlabelled_left_out: int
     """Training rows without a label, if the method cannot use them."""
     history: list[Epoch]
+    """The record of each epoch."""
     settings: dict[str, Any]
+    """Every setting of the method, defaults included."""
 
 
 @checked
@@ -55,16 +66,34 @@ def train(
     config: Address | None = None,
     seed: int | None = None,
     workers: Workers | None = None,
+    device: Device = "auto",
     name: str | None = None,
     storage: Address | None = None,
     experiment: str | None = None,
     register: str | None = None,
     on_epoch: Callable[[Epoch], None] = lambda epoch: None,
 ) -> TrainResult:
-    """Train `method` (CSAN unless given) on a dataset (two views of the digits unless given).
+    """Trains a model, chooses its epoch on validation, scores it on test, and registers it.
 
-    With `workers`, or inside a Ray job, it trains on Ray Train; otherwise in this process. A `name` that was used
-    before continues that run, or returns its result if it has finished.
+    Args:
+        dataset: A dataset's folder or URI. By default two views of scikit-learn's digits.
+        method: A name from docs/methods.md. By default "csan".
+        recipe: "default", or "paper" for the published settings.
+        settings: Values that replace those of the recipe and of `config`.
+        config: A YAML file of settings, which may also give the method, the recipe and the seed.
+        seed: Decides all random numbers. By default 0.
+        workers: The number of Ray workers, or the two ends of an elastic range. By default the run stays in this
+            process, except inside a Ray job, where it gets one worker.
+        device: "auto" takes GPUs where torch can use enough of them, and otherwise CPUs. "gpu" and "cpu" also make a
+            shared cluster add the nodes that it lacks.
+        name: The run's name. One that was used before continues that run, or returns its result if it has finished.
+        storage: The folder or URI that holds the runs. By default `$CSAN_STORAGE`, or else `./runs`.
+        experiment: The MLflow experiment. By default the dataset's name.
+        register: The registered model's name. By default DATASET-METHOD.
+        on_epoch: Called with each finished epoch.
+
+    Returns:
+        The scores, the history, and where the model is.
     """
     root, store = persistent_storage(storage)
     if inside_job() and workers is None:
@@ -84,15 +113,19 @@ def train(
     left_out = 0 if get_method(wanted.method).uses_unlabelled else int((~opened.labels("train").labelled).sum())
     if left_out:
         logger.info("Leaving out %d unlabelled training rows, which %s cannot use", left_out, wanted.method)
-    cluster = None if workers is None else placed(worker_range(workers), root, opened)
+    files = SharedFiles(folder.location, [opened.location])
+    cluster = None if workers is None else placed(worker_range(workers), device, files)
+    here = announce_local_device(device) if workers is None and not folder.has_model() else None
     with attempt(folder, wanted, store, cluster, experiment, register) as (is_due, placement):
         if is_due:
             if placement:
                 from csan_dist.training.on_ray import fit_on_ray
 
+                # A private cluster is this run's alone, so its workers may as well have all the cores.
+                placement = placement.sharing_all_cpus() if placement.is_private else placement
                 fit_on_ray(wanted, folder, opened, placement, on_epoch)
-            elif not folder.has_model():
-                fit(wanted, folder, lambda: load_data(wanted, opened, WorkerGroup.alone()), on_epoch)
+            elif here and not folder.has_model():
+                fit(wanted, folder, lambda: load_data(wanted, opened, WorkerGroup(here)), on_epoch)
             retry_on_outage(lambda: finish(folder, opened))
     return _result(folder, left_out)
 

@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
-import logging
-import uuid
-from collections.abc import Callable, Mapping
-from contextlib import closing
+from collections.abc import Mapping
 from typing import Any
 
 import yaml
@@ -16,44 +12,48 @@ from csan_dist.api.arguments import checked
 from csan_dist.api.storage import persistent_storage
 from csan_dist.evaluation.metrics import Scores
 from csan_dist.models.saved import RetrievalModel
-from csan_dist.runtime.placement import Placement, placed
-from csan_dist.runtime.session import environment
+from csan_dist.runtime.devices import Device
+from csan_dist.runtime.placement import placed
+from csan_dist.runtime.shared_files import SharedFiles
 from csan_dist.tracking.attempt import attempt
 from csan_dist.tracking.folder import BEST_CONFIG, RunFolder
 from csan_dist.tracking.names import plain_name, run_location
 from csan_dist.tracking.records import RunSpec
 from csan_dist.training.finishing import finish
 from csan_dist.training.request import make_spec, worker_range
-from csan_dist.tuning.campaign import Campaign, load_campaign
+from csan_dist.tuning.campaign import load_campaign
 from data_loaders.common.errors import UserError
 from data_loaders.common.storage import Address
 from data_loaders.datasets.reader import Dataset
 
-_TUNE_SWITCHES = {
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # Each trial has its journal.
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune's own would return as if the search had ended.
-    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # A trial may diverge before its first report.
-    "RAY_AIR_NEW_OUTPUT": "0",  # The newer output prints its banner even when asked for silence.
-    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
-}
-
 
 class TuneResult(BaseModel, frozen=True):
+    """What `tune` returns."""
+
     name: str
+    """The campaign's name, which continues it when given again."""
     trials: int
+    """How many trials were started."""
     epochs: int
-    """Over all trials."""
+    """The epochs of all trials together."""
     best: dict[str, Any]
+    """Every setting of the winning trial."""
     searched: list[str]
+    """The names of the settings that were searched."""
     config: str
     """The winner's settings, as a file for `csan train --config`."""
     model: str
+    """The folder of the winner's model."""
     run_id: str | None
+    """The MLflow run. None until the campaign has reached MLflow."""
     model_uri: str | None
+    """The registered version. Like `run_id`, None until the campaign has reached MLflow."""
     starting_val_map: float | None
-    """Of the first trial, which has the settings that the campaign started from."""
+    """Validation MAP of the first trial, which has the starting settings. None if that trial failed."""
     val: Scores
+    """The winner's scores on the validation split."""
     test: Scores | None
+    """Its scores on the test split. None if the dataset has no labelled test rows."""
 
 
 @checked
@@ -67,12 +67,35 @@ def tune(
     settings: Mapping[str, Any] | None = None,
     seed: int = 0,
     workers: int | None = None,
+    device: Device = "auto",
     name: str | None = None,
     storage: Address | None = None,
     experiment: str | None = None,
     register: str | None = None,
 ) -> TuneResult:
-    """Search settings for the best validation MAP. Arguments win over the campaign file; a used `name` continues."""
+    """Searches settings on validation with Ray Tune, then scores the winner on test and registers it.
+
+    Arguments win over the campaign file.
+
+    Args:
+        dataset: A dataset's folder or URI.
+        campaign: A YAML file that says what to search, as docs/tuning.md describes. By default the built-in campaign.
+        trials: The most trials to run.
+        method: A name from docs/methods.md.
+        recipe: "default", or "paper" for the published settings.
+        settings: Values that replace the recipe's in every trial, unless they are searched.
+        seed: Decides the random numbers of the search and of every trial.
+        workers: The Ray workers of each trial.
+        device: "auto" takes GPUs where torch can use enough of them, and otherwise CPUs. "gpu" and "cpu" also make a
+            shared cluster add the nodes that it lacks.
+        name: The campaign's name. One that was used before continues that campaign.
+        storage: The folder or URI that holds the runs. By default `$CSAN_STORAGE`, or else `./runs`.
+        experiment: The MLflow experiment. By default the dataset's name.
+        register: The registered model's name. By default DATASET-METHOD.
+
+    Returns:
+        The winner's settings and scores, and where its model is.
+    """
     root, store = persistent_storage(storage)
     opened = Dataset.open(dataset)
     given = {"trials": trials, "method": method, "recipe": recipe, "workers": workers}
@@ -87,52 +110,17 @@ def tune(
     searching = plan.model_dump(include={"search", "trials", "prune"})
     wanted = spec_with({}).model_copy(update={"kind": "campaign", "campaign": searching})
     folder = RunFolder(run_location(root, name, f"{plain_name(opened.location.name)}-{plan.method}-tune"))
+    files = SharedFiles(folder.location, [opened.location])
     # Without Ray's dashboard, the workers of a stopped trial would keep their resources.
-    cluster = placed(worker_range(plan.workers), root, opened, dashboard=plan.workers > 1)
+    cluster = placed(worker_range(plan.workers), device, files, dashboard=plan.workers > 1)
     with attempt(folder, wanted, store, cluster, experiment, register) as (is_due, placement):
         if is_due:
             if placement:
-                _search(plan, folder, opened, placement, spec_with)
+                from csan_dist.tuning.on_ray import run_trials
+
+                run_trials(plan, folder, opened, placement, spec_with)
             _register_winner(folder, opened)
     return _result(folder)
-
-
-def _search(
-    plan: Campaign, folder: RunFolder, dataset: Dataset, placement: Placement, spec_with: Callable[[Any], RunSpec]
-) -> None:
-    from ray import tune as ray_tune
-
-    from csan_dist.tuning.search import CampaignSearch, Pruner
-    from csan_dist.tuning.trial import run_trial
-
-    placement = dataclasses.replace(placement, cpus_each=1)
-    is_nested = plan.workers > 1
-    # A trial that only waits for its workers holds no CPU, or trials could take them all and wait for ever.
-    resources = {"memory": 2**20} if is_nested else {"CPU": 1, "GPU": plan.gpu_share if placement.uses_gpu else 0}
-    devices_each = plan.workers if is_nested else resources["GPU"] or 1
-    trial = ray_tune.with_parameters(run_trial, campaign=folder, dataset=dataset, placement=placement)
-    search = CampaignSearch(plan, folder, spec_with)
-    tune_config = ray_tune.TuneConfig(
-        search_alg=search,
-        scheduler=Pruner(folder) if plan.prune else None,
-        num_samples=-1,
-        # Without a number, Tune waits for each trial's actor to start before it asks for the next.
-        max_concurrent_trials=int(placement.devices / devices_each),
-        reuse_actors=not is_nested,
-    )
-    # It would complain of each trial that the loggers we switched off wrote nothing.
-    logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
-    with folder.ray_files() as bookkeeping, closing(search), environment(_TUNE_SWITCHES):
-        run_config = ray_tune.RunConfig(
-            name=uuid.uuid4().hex[:8],
-            storage_filesystem=bookkeeping.filesystem,
-            storage_path=bookkeeping.path,
-            failure_config=ray_tune.FailureConfig(max_failures=2),
-            verbose=0,
-        )
-        ray_tune.Tuner(ray_tune.with_resources(trial, resources), tune_config=tune_config, run_config=run_config).fit()
-    if search.obstacle:
-        raise UserError(f"{search.obstacle}\nOnce that is mended, --name {folder.location.name} goes on from here.")
 
 
 def _register_winner(folder: RunFolder, dataset: Dataset) -> None:

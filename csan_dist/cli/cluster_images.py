@@ -1,3 +1,5 @@
+"""`csan cluster-images`."""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -30,6 +32,7 @@ def command(
     restarts: Annotated[int, typer.Option(metavar="N", help="The objective picks among them.")] = 8,
     seed: int = 0,
     workers: Annotated[int | None, typer.Option(metavar="N", help="Run N restarts at a time on Ray.")] = None,
+    device: options.Device = "auto",
     name: options.Name = None,
     storage: Storage = None,
     experiment: options.Experiment = None,
@@ -48,6 +51,7 @@ def command(
             restarts=restarts,
             seed=seed,
             workers=workers,
+            device=device,
             name=name,
             storage=storage,
             experiment=experiment,
@@ -57,6 +61,7 @@ def command(
 
 
 def describe(result: ClusteringResult, storage: str | None) -> str:
+    """The result as the command prints it: a table of the clusters, then where everything went."""
     rows = [[str(cluster.cluster), f"{cluster.size:,}", " ".join(cluster.tags)] for cluster in result.clusters]
     header = ["cluster", "images", "top tags" if any(row[2] for row in rows) else ""]
     fields = [["Run", f"{result.name}, objective {result.objective:.4f}"], *(["Note", note] for note in result.notes)]

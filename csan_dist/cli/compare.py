@@ -27,6 +27,7 @@ def command(
     form: Annotated[
         Literal["text", "markdown", "latex", "csv"], typer.Option("--format", case_sensitive=False)
     ] = "text",
+    device: options.Device = "auto",
     name: options.Name = None,
     storage: Storage = None,
     experiment: Annotated[str | None, typer.Option(metavar="NAME", help="[default: comparisons]")] = None,
@@ -44,6 +45,7 @@ def command(
             ablate=ablate,
             recipe=recipe or "default",
             settings=options.parse_assignments(assignments),
+            device=device,
             name=name,
             storage=storage,
             experiment=experiment,

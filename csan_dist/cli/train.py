@@ -28,6 +28,7 @@ def command(
         str | None, typer.Option(metavar="N", help="Train on Ray with N workers, or an elastic range such as 2-8.")
     ] = None,
     seed: Annotated[int | None, typer.Option(help="[default: 0]")] = None,
+    device: options.Device = "auto",
     name: options.Name = None,
     storage: Storage = None,
     experiment: options.Experiment = None,
@@ -46,6 +47,7 @@ def command(
             config=config,
             seed=seed,
             workers=worker_range,
+            device=device,
             name=name,
             storage=storage,
             experiment=experiment,

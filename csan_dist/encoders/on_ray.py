@@ -1,70 +1,58 @@
-"""Encodes chunks on Ray actors. Only the driver writes, so workers need the images and no access to the output."""
+"""Encodes chunks on Ray workers. Only the driver writes, so workers need the images and no access to the output."""
 
-import os
 from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
-import ray
-import torch
-from ray.util import ActorPool
 
 from csan_dist.encoders import Encoder, load_encoder
 from csan_dist.encoders.chunks import Chunk, encode_rows
 from csan_dist.runtime.devices import Device
-from csan_dist.runtime.session import is_private
+from csan_dist.runtime.fan_out import fan_out
+from csan_dist.runtime.placement import Placement, placed
 from data_loaders.common.errors import UserError
 from data_loaders.datasets.items import Modality
 
-RESTARTS = 3
-
-
-class EncoderWorker:
-    def __init__(self, records: Mapping[Modality, Mapping[str, Any]], threads: int) -> None:
-        torch.set_num_threads(threads)
-        self._records = records
-        self._encoders: dict[Modality, Encoder] = {}
-
-    def encode(self, number: int, modality: Modality, items: Sequence[Sequence[str]]) -> tuple[int, np.ndarray]:
-        if modality not in self._encoders:
-            # Chunks come a modality at a time, so one model in memory is enough.
-            self._encoders.clear()
-            self._encoders[modality] = load_encoder(self._records[modality])
-        return number, encode_rows(self._encoders[modality], items)
+Records = Mapping[Modality, Mapping[str, Any]]
 
 
 def encode_on_ray(
-    chunks: Sequence[Chunk], records: Mapping[Modality, Mapping[str, Any]], workers: int, device: Device = "auto"
+    chunks: Sequence[Chunk], records: Records, workers: int, device: Device = "auto"
 ) -> Generator[tuple[Chunk, np.ndarray], None, None]:
-    """Each chunk with its features, as they are finished. Call it inside `ray_session`."""
-    cpus, gpus = _share_of_cluster(workers)
-    gpus = 0 if device == "cpu" else gpus
-    threads = int(os.environ.get("OMP_NUM_THREADS") or cpus) if is_private() else cpus
-    remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_restarts=RESTARTS, max_task_retries=RESTARTS)(EncoderWorker)
-    actors = [remote.remote(records, threads) for _ in range(min(workers, len(chunks)))]
+    """Encodes chunks side by side. Closing the generator ends the workers.
 
-    def submit(actor: Any, number: int) -> Any:
-        return actor.encode.remote(number, chunks[number].modality, chunks[number].items)
+    Args:
+        chunks: What to encode, one modality after the other.
+        records: The record of each modality's encoder.
+        workers: The number of workers. They share out the CPUs of their nodes.
+        device: What the workers compute on.
 
-    try:
-        for number, features in ActorPool(actors).map_unordered(submit, list(range(len(chunks)))):
-            yield chunks[number], features
-    except ray.exceptions.RayTaskError as error:
-        if isinstance(error.cause, UserError):
-            raise UserError(f"On a Ray worker: {error.cause}") from None
-        raise
-    finally:
-        for actor in actors:
-            ray.kill(actor)
+    Yields:
+        Each chunk with its features, as soon as it is done.
+    """
+    with placed((workers, workers), device) as placement:
+        encode = _ChunkEncoder(records, placement)
+        rows = [(chunk.modality, chunk.items) for chunk in chunks]
+        with closing(fan_out(encode, rows, placement.sharing_all_cpus())) as results:
+            for index, features in results:
+                yield chunks[index], features
 
 
-def _share_of_cluster(workers: int) -> tuple[int, int]:
-    """CPUs and GPUs for each worker. An actor that cannot be placed would hold its chunk for ever."""
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    gpus = sum(int(node.get("GPU", 0)) for node in nodes)
-    cpus = [int(node.get("CPU", 0)) for node in nodes if node.get("GPU") or not gpus]
-    available, kind = (gpus, "GPUs") if 0 < gpus <= sum(cpus) else (sum(cpus), "CPUs")
-    if workers > available:
-        raise UserError(f"{workers} workers were asked for, and the cluster has {available} {kind}. Lower --workers.")
-    share = max(size for size in range(1, max(cpus) + 1) if sum(count // size for count in cpus) >= workers)
-    return share, min(gpus, 1)
+class _ChunkEncoder:
+    """Keeps a worker's encoder loaded from chunk to chunk."""
+
+    def __init__(self, records: Records, placement: Placement) -> None:
+        self._records, self._placement = records, placement
+        self._loaded: dict[Modality, Encoder] = {}
+
+    def __call__(self, chunk: tuple[Modality, Sequence[Sequence[str]]]) -> np.ndarray:
+        modality, items = chunk
+        try:
+            if modality not in self._loaded:
+                self._loaded.clear()  # Chunks come a modality at a time, so one model in memory is enough.
+                self._loaded[modality] = load_encoder(self._records[modality], self._placement.worker_device())
+            return encode_rows(self._loaded[modality], items)
+        except UserError as error:
+            # The driver could read these files, so the message must say who could not.
+            raise UserError(f"On a Ray worker: {error}") from None

@@ -1,108 +1,139 @@
-"""Checks that a Ray cluster can hold a run, before any of it starts, and says what each worker gets."""
+"""Chooses between a cluster's GPUs and CPUs, and checks that it can hold a run before any of it starts."""
 
 from __future__ import annotations
 
-import uuid
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
 
-from csan_dist.runtime.session import inside_job, is_private, ray_session
-from data_loaders.common.errors import UserError, whole_number
-from data_loaders.common.storage import Address, Location
-from data_loaders.datasets.manifest import MANIFEST
-from data_loaders.datasets.reader import Dataset
+from csan_dist.runtime import devices
+from csan_dist.runtime.devices import Device
+from csan_dist.runtime.nodes import Resources, ask_nodes, live_nodes, room_for, wait_for_room
+from csan_dist.runtime.session import is_private, ray_session
+from csan_dist.runtime.shared_files import SharedFiles
+from csan_dist.runtime.shared_files import require_persistent as require_persistent
+from data_loaders.common.errors import UserError
+
+if TYPE_CHECKING:
+    import torch
+
+logger = logging.getLogger(__name__)
 
 MOST_WORKERS = 10_000
-_SHARED = "Use an s3:// or gs:// URI, or a folder that every node mounts."
+"""The limit of `--workers` for independent work, far above the size of any Ray cluster that it is meant for."""
+
+_GPU_WORKER: Resources = {"CPU": 1, "GPU": 1}
 
 
 @dataclass(frozen=True)
 class Placement:
-    least: int
-    most: int
-    uses_gpu: bool
-    cpus_each: int
-    one_machine: bool
-    devices: int
-    """The most GPUs, or else CPUs, that the cluster can have."""
+    """How many workers a run has, and what each of them gets."""
+
+    min_workers: int
+    """The cluster had room for this many when the run began."""
+    max_workers: int
+    """More than `min_workers` if the run can use further workers as room for them appears."""
+    device: Literal["cpu", "gpu"]
+    """What the workers compute on."""
+    is_private: bool
+    """Whether the cluster is this process's own: one machine, which cannot grow."""
     has_dashboard: bool
+    """Whether the cluster runs Ray's dashboard, as a shared one is taken to do."""
+    files: SharedFiles | None = None
+    """What each worker must be able to see."""
+    cpus_per_worker: int = 1
+    """Each worker reserves this many CPUs."""
+    gpus_per_worker: float = 1
+    """Each worker reserves this share of a GPU, if the device is "gpu"."""
 
+    @property
+    def resources(self) -> dict[str, float]:
+        """What each worker reserves, by Ray's names."""
+        return {"CPU": self.cpus_per_worker} | ({"GPU": self.gpus_per_worker} if self.device == "gpu" else {})
 
-def require_persistent(address: Address | Location, what: str = "output", *, also_cwd: bool = False) -> Location:
-    """Refuses a place in a Ray job's working directory, which is a temporary copy; or with `also_cwd` a pod's."""
-    location = Location.of(address)
-    path = Path(location.path)
-    is_passing = "runtime_resources" in path.parts or (also_cwd and Path.cwd() in (path, path.parent))
-    if inside_job() and location.is_local and is_passing:
-        raise UserError(f"The {what} {path} is in the job's working directory, which goes with the job.\n{_SHARED}")
-    return location
+    def sharing_all_cpus(self) -> Placement:
+        """The same placement with as many CPUs for each worker as still leaves room for all of them."""
+        cpus = self.cpus_per_worker
+        while room_for(self.resources | {"CPU": cpus + 1}) >= self.max_workers:
+            cpus += 1
+        return replace(self, cpus_per_worker=cpus)
+
+    def worker_device(self) -> torch.device:
+        """The torch device of the worker that calls this."""
+        return devices.local_device(self.device)
+
+    def check_worker(self) -> None:
+        """Refuses to work on a node that cannot see the run's files. Each worker calls this before it begins."""
+        if self.files:
+            self.files.check_this_node()
 
 
 @contextmanager
 def placed(
-    workers: tuple[int, int], storage: Location, *datasets: Dataset, dashboard: bool = False
+    workers: tuple[int, int],
+    device: Device,
+    files: SharedFiles | None = None,
+    *,
+    cpu_only: bool = False,
+    dashboard: bool = False,
 ) -> Iterator[Placement]:
-    """Connect to Ray, and refuse a request that it can never meet or folders that its nodes cannot see."""
-    least, most = workers
+    """Connects to Ray for the length of the block, and settles where the workers go.
+
+    Args:
+        workers: The fewest workers that the run needs, and the most that it can use.
+        device: "auto" chooses among the nodes that are there. "gpu" and "cpu" also ask a shared cluster for the
+            nodes that it lacks, and wait for them.
+        files: What every node must be able to see.
+        cpu_only: Whether the work has no GPU path, so that "auto" takes CPUs.
+        dashboard: Whether a private cluster needs Ray's dashboard.
+
+    Yields:
+        The placement. A request that cannot be met raises `UserError` instead.
+    """
+    min_workers, max_workers = workers
     with ray_session(dashboard=dashboard):
-        capacity = cluster_capacity()
-        device = "GPU" if capacity.get("GPU") else "CPU"
-        _refuse_beyond(capacity, least, device)
-        if not is_private():
-            refuse_unshared(storage, datasets)
-        # A private cluster is this run's alone, so its workers share out all the cores.
-        cpus_each = max(1, int(capacity["CPU"]) // most) if is_private() else 1
-        yield Placement(
-            least, most, device == "GPU", cpus_each, is_private(), int(capacity[device]), dashboard or not is_private()
-        )
+        chosen, reason = _choose(device, min_workers, cpu_only)
+        placement = Placement(min_workers, max_workers, chosen, is_private(), dashboard or not is_private(), files)
+        if device != "auto" and not placement.is_private:
+            wait_for_room(placement.resources, min_workers)
+        if device == "gpu" and (problem := _gpu_problem()):
+            raise UserError(f"--device gpu was asked for, but {problem}.")
+        _refuse_too_many(placement)
+        if files:
+            files.check_live_nodes()
+        logger.info("Using %ss: %s", chosen.upper(), reason)
+        yield placement
 
 
-@contextmanager
-def cpu_workers(count: int) -> Iterator[int]:
-    """Connect to Ray, for work that needs a CPU for each worker and no storage."""
-    count = whole_number("--workers", count, 1, MOST_WORKERS)
-    with ray_session():
-        _refuse_beyond(cluster_capacity(), count, "CPU")
-        yield count
+def _choose(device: Device, workers: int, cpu_only: bool) -> tuple[Literal["cpu", "gpu"], str]:
+    """The kind of device to use, and why."""
+    if device != "auto":
+        return device, f"--device {device} was given"
+    if cpu_only:
+        return "cpu", "this work has no GPU path"
+    gpus = room_for(_GPU_WORKER)
+    if gpus < workers:
+        shortage = f"{workers} workers need {workers} GPUs, and Ray has {gpus}" if gpus else "Ray has no GPU"
+        return "cpu", shortage if is_private() else f"{shortage}. --device gpu asks the cluster for GPU nodes"
+    if problem := _gpu_problem():
+        return "cpu", problem
+    return "gpu", f"torch can use the {gpus} that Ray has"
 
 
-def _refuse_beyond(capacity: dict[str, float], workers: int, device: str) -> None:
-    if workers > capacity[device]:
-        hint = (
-            "" if is_private() else "\nIf it scales up on demand, give a range that starts lower, or add nodes first."
-        )
-        raise UserError(
-            f"{workers} workers need {workers} {device}s, but the cluster has at most {capacity[device]:.0f}.{hint}"
-        )
+def _gpu_problem() -> str | None:
+    """Why torch cannot use the cluster's GPUs, if so. The nodes answer for themselves, as the driver may have none."""
+    if is_private():
+        return None if devices.can_use_gpu() else "torch finds no CUDA GPU on this machine"
+    with_gpus = [node for node in live_nodes() if node["Resources"].get("GPU")]
+    unusable = [address for address, can_use in ask_nodes(with_gpus, devices.can_use_gpu) if not can_use]
+    return f"torch finds no CUDA GPU on the node {unusable[0]}" if unusable else None
 
 
-def cluster_capacity() -> dict[str, float]:
-    """The cluster's resources now, or at its largest if it can scale up."""
-    import ray
-
-    now, largest = ray.cluster_resources(), ray._private.state.state.get_max_resources_from_cluster_config() or {}
-    return {resource: max(now.get(resource, 0), largest.get(resource, 0)) for resource in ("CPU", "GPU")}
-
-
-def refuse_unshared(storage: Location, datasets: Sequence[Dataset]) -> None:
-    """Have each other node look for a fresh file in local storage, and for local datasets."""
-    import ray
-
-    here = ray.get_runtime_context().get_node_id()
-    others = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
-    marker = storage / f".visible-{uuid.uuid4().hex}"
-    files = {f"storage {storage}": marker} | {f"dataset {d.location}": d.location / MANIFEST for d in datasets}
-    paths = {what: file.path for what, file in files.items() if file.is_local}
-    if not (others and paths):
-        return
-    unseen = ray.remote(num_cpus=0)(lambda: [what for what, path in paths.items() if not Path(path).exists()])
-    marker.write(b"")
-    try:
-        looks = [unseen.options(label_selector={"ray.io/node-id": node["NodeID"]}).remote() for node in others]
-        for node, missing in zip(others, ray.get(looks), strict=True):
-            if missing:
-                raise UserError(f"The node {node['NodeManagerAddress']} cannot see the {missing[0]}.\n{_SHARED}")
-    finally:
-        marker.delete()
+def _refuse_too_many(placement: Placement) -> None:
+    workers, room, kind = placement.min_workers, room_for(placement.resources), placement.device.upper()
+    if workers > room:
+        need = f"{workers} workers need {workers} {kind}s" if workers > 1 else f"A worker needs a {kind}"
+        hint = "" if placement.is_private else "\nIf it can grow, --device gpu or --device cpu waits for more nodes."
+        raise UserError(f"{need}, but the cluster has at most {room}.{hint}")

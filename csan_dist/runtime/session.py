@@ -1,4 +1,4 @@
-"""Joins the Ray cluster at hand, or starts a private one that contacts no outside host and listens on loopback."""
+"""Joins an existing Ray cluster, or starts a private one that contacts no outside host and listens on loopback."""
 
 import logging
 import os
@@ -30,11 +30,16 @@ _PRIVATE_CLUSTER = {
     "NCCL_SOCKET_IFNAME": LOOPBACK,
     # Niced workers starve beside any other busy program.
     "RAY_worker_niceness": "0",
-    "RAY_enable_worker_prestart": "0",  # Workers started ahead lack our runtime environment, and are never used.
+    # Workers that Ray starts in advance lack our runtime environment, so they would never be used.
+    "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # Also how late Ray Train sees that a run has ended.
-    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # One process less to start, and nothing here can be preempted.
+    # Ray Train notices the end of a run only at its next health check, by default up to 2 s later.
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    # Nothing on a private cluster can be preempted, so it needs no process that watches for that.
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
 }
+_CONNECT_SECONDS = 2
+"""A live cluster on this machine accepts a connection at once."""
 
 
 def inside_job() -> bool:
@@ -49,13 +54,17 @@ def is_private() -> bool:
 
 @contextmanager
 def ray_session(*, dashboard: bool = False) -> Iterator[None]:
-    """Ray is connected inside the block. A connection that the caller already had is used and left open."""
+    """Keeps Ray connected inside the block. A connection that the caller already had is used and left open.
+
+    Args:
+        dashboard: Whether a private cluster starts Ray's dashboard, which takes several seconds.
+    """
     import ray
 
     if ray.is_initialized():
         yield
         return
-    address = _cluster_at_hand()
+    address = _existing_cluster()
     try:
         if address:
             try:
@@ -70,8 +79,9 @@ def ray_session(*, dashboard: bool = False) -> Iterator[None]:
         ray.shutdown()
 
 
-def _cluster_at_hand() -> str | None:
-    from ray._private.utils import read_ray_address
+def _existing_cluster() -> str | None:
+    """The address of the cluster to join, or None if a private one is needed."""
+    from csan_dist.runtime.internals import started_cluster_address
 
     if address := os.environ.get("RAY_ADDRESS"):
         if address.startswith("http"):
@@ -81,10 +91,10 @@ def _cluster_at_hand() -> str | None:
             )
         return None if address == "local" else address
     # `ray start` leaves its address in a file, which outlives a cluster that was killed.
-    if address := read_ray_address():
+    if address := started_cluster_address():
         host, _, port = address.rpartition(":")
         try:
-            socket.create_connection((host.strip("[]"), int(port)), timeout=2).close()
+            socket.create_connection((host.strip("[]"), int(port)), timeout=_CONNECT_SECONDS).close()
         except OSError:
             return None
     return address
@@ -93,39 +103,34 @@ def _cluster_at_hand() -> str | None:
 @contextmanager
 def _private_cluster(dashboard: bool) -> Iterator[None]:
     import ray
-    from ray._private import ray_constants
+
+    from csan_dist.runtime.internals import private_cluster_state
 
     logger.info("Starting a private Ray cluster on this machine")
-    home = Path.home()
-    # Ray reads these on import. Under `uv run` it would copy the working folder, data and all, for its workers.
-    switches = {name: getattr(ray_constants, name) for name in ("ENABLE_RAY_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV")}
-    vars(ray_constants).update(dict.fromkeys(switches, False))
-    variables = _PRIVATE_CLUSTER | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    tokens = ray._raylet.AuthenticationTokenLoader.instance()
-    tokens.reset_cache()
-    try:
-        with tempfile.TemporaryDirectory(prefix="csan-ray-") as daemon_home, environment(variables):
-            # Ray probes cloud metadata addresses unless its HOME holds this file. Workers get the real HOME back.
-            Path(daemon_home, "ray_bootstrap_config.yaml").write_text("{}")
-            try:
-                with environment({"HOME": daemon_home, "PYTHONUSERBASE": site.getuserbase()}), _interrupt_put_off():
-                    ray.init(
-                        "local",
-                        include_dashboard=dashboard,
-                        logging_level=logging.WARNING,
-                        runtime_env={"env_vars": {"HOME": str(home)}, "worker_process_setup_hook": collect_rarely},
-                    )
-                yield
-            finally:
-                ray.shutdown(wait_for_processes=True)
-    finally:
-        vars(ray_constants).update(switches)
-        tokens.reset_cache()
+    runtime_env = {"env_vars": {"HOME": str(Path.home())}, "worker_process_setup_hook": _set_up_worker}
+    variables = _PRIVATE_CLUSTER | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
+    with private_cluster_state(), tempfile.TemporaryDirectory(prefix="csan-ray-") as home, environment(variables):
+        # Ray probes cloud metadata addresses unless its HOME holds this file. Workers get the real HOME back.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        try:
+            with environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}), _deferring_interrupts():
+                ray.init("local", include_dashboard=dashboard, logging_level=logging.WARNING, runtime_env=runtime_env)
+            yield
+        finally:
+            ray.shutdown(wait_for_processes=True)
+
+
+def _set_up_worker() -> None:
+    import ray
+
+    collect_rarely()
+    # Ray Train's helpers look for their cluster by this variable, and give up if the machine runs several.
+    os.environ["RAY_ADDRESS"] = ray.get_runtime_context().gcs_address
 
 
 @contextmanager
-def _interrupt_put_off() -> Iterator[None]:
-    """Stopped half-way through its start, Ray crashes or leaves processes behind."""
+def _deferring_interrupts() -> Iterator[None]:
+    """Holds Ctrl-C back until the block ends. Ray crashes or leaves processes behind if its start is interrupted."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -141,7 +146,11 @@ def _interrupt_put_off() -> Iterator[None]:
 
 @contextmanager
 def environment(values: Mapping[str, str]) -> Iterator[None]:
-    """Sets environment variables for the length of the block."""
+    """Sets environment variables for the length of the block.
+
+    Args:
+        values: The value of each variable.
+    """
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

@@ -18,34 +18,55 @@ from ray.tune.search import Searcher
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.records import Outcome, RunSpec
 from csan_dist.tuning.campaign import MOST_TRIALS, Campaign, Dimension
-from csan_dist.tuning.trial import METRIC, OBSTACLE, PROGRESS, progress_of
+from csan_dist.tuning.trial import FATAL_ERROR, METRIC, PROGRESS, TRIAL_NAME, progress_of
 
 logger = logging.getLogger(__name__)
 
 FIRST_TRIAL = "0000"
+"""The trial that has the starting settings."""
 _RANDOM_TRIALS = 6
+"""Trials before TPE takes over. Optuna's 10 would use up much of a default campaign."""
+_GRACE_PERCENT = 10
+"""ASHA judges a trial first after this share of its epochs, and again at each `_REDUCTION_FACTOR` times as many."""
+_REDUCTION_FACTOR = 3
+"""The best third goes on each time, which is the usual choice for successive halving."""
 
 
 def has_ended(trial: RunFolder) -> bool:
-    """For good, unlike a trial that was interrupted with its campaign."""
+    """Whether the trial has ended for good. One that was interrupted with its campaign has not."""
     outcome = trial.outcome()
     return outcome is not None and (outcome.status != "KILLED" or outcome.pruned)
 
 
 def best_so_far(trial: RunFolder) -> float | None:
+    """The trial's highest validation MAP, or None before its first epoch."""
     return max((epoch.val_map for epoch in trial.journal()), default=None)
 
 
 class CampaignSearch(Searcher):
-    """The starting settings first, then the grid in order, with Optuna's TPE choosing the other dimensions."""
+    """The starting settings first, then the grid in order, with Optuna's TPE choosing the other dimensions.
 
-    def __init__(self, campaign: Campaign, folder: RunFolder, spec_with: Callable[[dict[str, Any]], RunSpec]) -> None:
+    Args:
+        campaign: What to search.
+        folder: The campaign's folder. The search goes on from the trials that it holds.
+        spec_with: Makes a trial's spec from the values that it tries.
+        max_running: How many trials may be under way now. It changes as a cluster grows or shrinks.
+    """
+
+    def __init__(
+        self,
+        campaign: Campaign,
+        folder: RunFolder,
+        spec_with: Callable[[dict[str, Any]], RunSpec],
+        max_running: Callable[[], int],
+    ) -> None:
         super().__init__(metric=METRIC, mode="max")
         self._campaign, self._folder, self._spec_with = campaign, folder, spec_with
+        self._max_running = max_running
         self._space = {key: _distribution(dimension) for key, dimension in campaign.search.items()}
         self._deadline = time.monotonic() + (campaign.seconds or float("inf"))
         self._running: dict[str, RunFolder] = {}
-        self.obstacle: str | None = None
+        self.fatal_error: str | None = None
         """What would stop every trial alike, such as a full disk or a damaged shard."""
         earlier, start = folder.children(), folder.run_spec()
         self._count = len(earlier)
@@ -69,9 +90,12 @@ class CampaignSearch(Searcher):
     def save(self, path: str) -> None:
         """Nothing to save."""
 
-    def suggest(self, trial_id: str) -> dict[str, str] | str:
-        if self.obstacle:
+    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
+        """The next trial's `config`: its name and the values that it tries. None asks Tune to come back later."""
+        if self.fatal_error:
             return str(Searcher.FINISHED)
+        if len(self._running) >= self._max_running():
+            return None
         if self._interrupted:
             trial = self._interrupted.pop(0)
             trial.set_outcome(None)
@@ -83,11 +107,12 @@ class CampaignSearch(Searcher):
             trial.adopt(spec.model_copy(update={"registered_name": None}))
             self._count += 1
         self._running[trial_id] = trial
-        return {"name": trial.location.name}
+        return {TRIAL_NAME: trial.location.name} | self._point_of(trial)
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        if result and OBSTACLE in result:
-            self.obstacle = result[OBSTACLE]
+        """Records how the trial ended, and tells Optuna its result."""
+        if result and FATAL_ERROR in result:
+            self.fatal_error = result[FATAL_ERROR]
             return  # The trial counts as cut off, and will be resumed.
         trial = self._running.pop(trial_id)
         if (outcome := trial.outcome()) is None:
@@ -114,9 +139,12 @@ class CampaignSearch(Searcher):
         self._study.tell(asked, state=optuna.trial.TrialState.FAIL)  # TPE ignores it; the result comes by _learn_from.
         return dict(asked.params)
 
+    def _point_of(self, trial: RunFolder) -> dict[str, Any]:
+        settings = trial.run_spec().settings
+        return {key: settings[key] for key in self._space}
+
     def _learn_from(self, trial: RunFolder) -> dict[str, Any]:
-        settings, outcome = trial.run_spec().settings, trial.outcome()
-        point = {key: settings[key] for key in self._space}
+        point, outcome = self._point_of(trial), trial.outcome()
         value = 0.0 if outcome and outcome.status == "FAILED" else best_so_far(trial) or 0.0
         with suppress(ValueError):  # The starting settings may lie outside the space.
             self._study.add_trial(optuna.trial.create_trial(params=point, distributions=self._space, value=value))
@@ -128,7 +156,13 @@ class Pruner(ASHAScheduler):
 
     def __init__(self, folder: RunFolder) -> None:
         super().__init__(
-            PROGRESS, METRIC, "max", max_t=100, grace_period=10, reduction_factor=3, stop_last_trials=False
+            PROGRESS,
+            METRIC,
+            "max",
+            max_t=100,
+            grace_period=_GRACE_PERCENT,
+            reduction_factor=_REDUCTION_FACTOR,
+            stop_last_trials=False,
         )
         for trial in filter(has_ended, folder.children()):
             stand_in = SimpleNamespace(trial_id=trial.location.name)
@@ -138,7 +172,7 @@ class Pruner(ASHAScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         decision = super().on_trial_result(tune_controller, trial, result)
-        is_spared = trial.config["name"] == FIRST_TRIAL or result.get(PROGRESS, 100) >= 100
+        is_spared = trial.config[TRIAL_NAME] == FIRST_TRIAL or result.get(PROGRESS, 100) >= 100
         return str(TrialScheduler.CONTINUE if is_spared else decision)
 
 

@@ -4,6 +4,7 @@ import queue
 import time
 from collections.abc import Callable
 from threading import Thread
+from typing import Any
 
 import torch
 from ray import tune
@@ -20,21 +21,41 @@ from data_loaders.common.errors import UserError
 from data_loaders.common.storage import retry_on_outage
 from data_loaders.datasets.reader import Dataset
 
+TRIAL_NAME = "name"
+"""The key in a trial's `config` that names its folder. The other keys are the values that it tries."""
 METRIC = "val_map"
-"""The best so far."""
+"""The key under which a trial reports its best validation MAP so far."""
 PROGRESS = "percent"
-OBSTACLE = "obstacle"
+"""The key under which it reports the share of its epochs that it has run."""
+FATAL_ERROR = "fatal_error"
+"""The key under which it reports what would stop every trial alike, such as a full disk."""
 
 _loaded: dict[tuple[str, ...], WorkerData] = {}
 
 
 def progress_of(epoch: Epoch, spec: RunSpec) -> float:
+    """The percentage of its epochs that a run has finished with this one."""
     return 100 * epoch.epoch / spec.settings["epochs"]
 
 
-def run_trial(config: dict[str, str], campaign: RunFolder, dataset: Dataset, placement: Placement) -> None:
-    folder, best = campaign.child(config["name"]), 0.0
-    spec = folder.run_spec()
+def run_trial(config: dict[str, Any], campaign: RunFolder, dataset: Dataset, placement: Placement) -> None:
+    """The function that Ray Tune calls for each trial.
+
+    Args:
+        config: From `CampaignSearch.suggest`, which has already written the same values to the trial's folder.
+        campaign: The campaign's folder.
+        dataset: The data to train on.
+        placement: The trial's workers. A single one is this process.
+    """
+    try:
+        placement.check_worker()
+        _train(campaign.child(config[TRIAL_NAME]), dataset, placement)
+    except (UserError, OSError) as error:
+        tune.report({FATAL_ERROR: str(error)})
+
+
+def _train(folder: RunFolder, dataset: Dataset, placement: Placement) -> None:
+    spec, best = folder.run_spec(), 0.0
 
     def report(epoch: Epoch) -> None:
         nonlocal best
@@ -42,24 +63,22 @@ def run_trial(config: dict[str, str], campaign: RunFolder, dataset: Dataset, pla
         tune.report({METRIC: best, PROGRESS: progress_of(epoch, spec)})  # Raises SystemExit once Tune stops the trial.
 
     try:
-        if placement.most == 1:
-            torch.set_num_threads(1)
-            fit(spec, folder, lambda: _reused_data(spec, dataset), report)
+        if placement.max_workers == 1:
+            torch.set_num_threads(placement.cpus_per_worker)
+            fit(spec, folder, lambda: _reused_data(spec, dataset, placement.worker_device()), report)
         else:
             _fit_on_workers(spec, folder, dataset, placement, report)
         retry_on_outage(lambda: finish(folder, dataset, score_test=False))
     except Diverged as error:
         folder.set_outcome(Outcome(status="FAILED", time=time.time(), error=str(error)))
-    except (UserError, OSError) as error:
-        tune.report({OBSTACLE: str(error)})
 
 
-def _reused_data(spec: RunSpec, dataset: Dataset) -> WorkerData:
+def _reused_data(spec: RunSpec, dataset: Dataset, device: torch.device) -> WorkerData:
     """Tune keeps an actor for trial after trial, and the actor keeps the data."""
     key = (spec.fingerprint, spec.method, spec.settings["scaling"])
     if key not in _loaded:
         _loaded.clear()
-        _loaded[key] = load_data(spec, dataset, WorkerGroup.alone())
+        _loaded[key] = load_data(spec, dataset, WorkerGroup(device))
     return _loaded[key]
 
 

@@ -13,6 +13,9 @@ import csan_dist
 from csan_dist.runtime.session import ray_session
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.store import Store
+from csan_dist.training.request import make_spec
+from csan_dist.tuning.campaign import load_campaign
+from csan_dist.tuning.search import CampaignSearch
 from data_loaders.common.storage import Location
 from data_loaders.datasets.labels import Labels
 from tests.support import CSAN, SMALL, as_flags, make_dataset, make_items, wait_for
@@ -135,9 +138,27 @@ def test_the_ablation_drops_one_term_at_a_time(cluster, dataset, storage):
 
 
 def test_more_workers_than_the_cluster_has_are_refused_with_both_numbers(cluster, dataset, storage):
-    devices = int(ray.cluster_resources().get("GPU") or ray.cluster_resources()["CPU"])
+    devices = int(ray.cluster_resources()["CPU"])
     with pytest.raises(csan_dist.UserError, match=f"{devices + 1} workers .* at most {devices}"):
         csan_dist.train(dataset.location.path, workers=devices + 1, storage=storage)
+
+
+def test_a_trials_config_holds_the_values_that_it_tries(dataset, tmp_path):
+    campaign = load_campaign(campaign_file(tmp_path, "search:\n  lr: {grid: [0.02, 0.03]}"), {}, {})
+
+    def spec_with(point):
+        return make_spec(dataset, settings={"lr": 0.01} | point)
+
+    folder = RunFolder(Location.of(tmp_path / "c"))
+    folder.adopt(spec_with({}))
+    search = CampaignSearch(campaign, folder, spec_with, max_running=lambda: 2)
+    assert [search.suggest(trial) for trial in "abc"] == [
+        {"name": "0000", "lr": 0.01},
+        {"name": "0001", "lr": 0.02},
+        None,
+    ]
+    search.on_trial_complete("a")
+    assert search.suggest("c") == {"name": "0002", "lr": 0.03}
 
 
 def test_a_damaged_shard_stops_a_campaign_and_costs_it_no_trial(cluster, storage, tmp_path):
