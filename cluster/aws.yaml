@@ -1,4 +1,4 @@
-# Ray on AWS: a small head, a spot machine of four GPUs, and a second one while a job can use it.
+# Ray on AWS: a small head, and up to two spot machines of four GPUs while a job with `--device gpu` needs them.
 # Fill in each YOUR_..., then (see docs/deployment.md):
 #   ray up --disable-usage-stats cluster/aws.yaml
 cluster_name: csan
@@ -34,7 +34,7 @@ available_node_types:
       # Without a profile of your own, Ray makes one with full access to EC2 and S3.
       IamInstanceProfile: {Name: YOUR_HEAD_PROFILE}
   gpu:
-    min_workers: 1 # `csan train` goes by the GPUs that it can see when it starts.
+    min_workers: 0
     max_workers: 2
     resources: {CPU: 48, GPU: 4}
     node_config:

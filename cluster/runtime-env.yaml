@@ -1,5 +1,5 @@
 # ray job submit --runtime-env cluster/runtime-env.yaml --working-dir . -- \
-#   python -m csan_dist train DATASET --storage s3://BUCKET/runs --name RUN --workers 2-8
+#   python -m csan_dist train DATASET --storage s3://BUCKET/runs --name RUN --workers 2-8 --device gpu
 #
 # No `pip` section: the nodes have the dependencies from the image, so a job installs nothing.
 # No credentials: Ray shows this file to everyone who can list jobs. They belong in the nodes' environment.

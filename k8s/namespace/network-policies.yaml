@@ -32,7 +32,8 @@ spec:
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: kuberay} # Where the operator is installed.
           podSelector:
-            matchLabels: {app.kubernetes.io/name: kuberay-operator}
+            # Helm and kustomize give the operator different names, but the same component.
+            matchLabels: {app.kubernetes.io/component: kuberay-operator}
       ports: [{port: 8265}]
   egress:
     - to:

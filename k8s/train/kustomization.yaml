@@ -10,4 +10,4 @@ patches:
         path: /spec/entrypoint
         value: >-
           csan train s3://YOUR_BUCKET/datasets/xmedianet --storage s3://YOUR_BUCKET/runs
-          --name xmedianet-csan --workers 4-8
+          --name xmedianet-csan --workers 4-8 --device gpu

@@ -10,4 +10,4 @@ patches:
         path: /spec/entrypoint
         value: >-
           csan tune s3://YOUR_BUCKET/datasets/xmedianet --storage s3://YOUR_BUCKET/runs
-          --name xmedianet-tune --campaign /opt/csan/tune/xmedianet.yaml
+          --name xmedianet-tune --campaign /opt/csan/tune/xmedianet.yaml --device gpu
