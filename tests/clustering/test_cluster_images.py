@@ -14,6 +14,7 @@ import csan_dist
 from csan_dist import UserError
 from csan_dist.clustering import summary
 from csan_dist.clustering.tags import read_tags
+from csan_dist.runtime.session import ray_session
 from csan_dist.tracking.store import Store
 from data_loaders.common.storage import Location
 from data_loaders.datasets.labels import Labels
@@ -91,7 +92,11 @@ def test_the_seed_decides_and_neither_the_labels_nor_ray_do(cluster, tmp_path):
     first = cluster(k=9)
     shuffled = PAIRS.labels[np.random.default_rng(0).permutation(len(CLASSES))]
     mislabelled = cluster(make_dataset(tmp_path / "shuffled", pairs=replace(PAIRS, labels=shuffled)), k=9)
-    assert clusters_of(first) == clusters_of(mislabelled) == clusters_of(cluster(k=9, workers=2))
+    assert clusters_of(first) == clusters_of(mislabelled)
+    with ray_session():  # Ending the workers of one call must harm neither the driver nor the next call.
+        for _ in range(2):
+            on_ray = cluster(k=9, workers=2)
+            assert (clusters_of(on_ray), on_ray.objectives) == (clusters_of(first), first.objectives)
     assert mislabelled.nmi < first.nmi / 2
     assert clusters_of(first) != clusters_of(cluster(k=9, seed=1))
     assert "negative values" in " ".join(first.notes) and "no tag words" in " ".join(first.notes)
@@ -139,6 +144,7 @@ def test_tag_tables_as_people_save_them(dataset, tmp_path, text):
 @pytest.mark.parametrize(
     ("options", "table", "cause"),
     [
+        ({"device": "gpu"}, None, "only on CPUs"),
         ({"k": 1}, None, "from 2 to 231"),
         ({"k": 232}, None, "from 2 to 231"),
         ({"restarts": 10**9}, None, "restarts"),
