@@ -1,5 +1,7 @@
 """A small real dataset that needs no download: two views of scikit-learn's digits. It is not image-text data."""
 
+import numpy as np
+
 from data_loaders.common.errors import UserError
 from data_loaders.common.storage import Location
 from data_loaders.datasets.items import Items
@@ -10,7 +12,14 @@ from data_loaders.datasets.writer import write_dataset
 
 
 def digits_dataset(location: Location) -> Location:
-    """The top half of each 8x8 digit stands in for the image, and the bottom half for the text."""
+    """Write the demo dataset, unless it exists. Each digit's top half is the image, and its bottom half the text.
+
+    Args:
+        location: The dataset's folder.
+
+    Returns:
+        The same folder.
+    """
     if not (location / MANIFEST).is_file():
         from sklearn.datasets import load_digits
 
@@ -18,9 +27,11 @@ def digits_dataset(location: Location) -> Location:
         labels = Labels.from_names([[str(digit)] for digit in digits])
         splits, notes = complete_splits(None, labels, seed=0)
         ids = [str(row) for row in range(len(digits))]
+        top, bottom = np.hsplit(pixels, 2)
         try:
-            write_dataset(Items(pixels[:, :32], pixels[:, 32:], labels, ids, splits, notes=notes), location)
+            write_dataset(Items(top, bottom, labels, ids, splits, notes=notes), location)
         except (OSError, UserError):
-            if not (location / MANIFEST).is_file():  # Else a run started beside this one wrote it first.
+            # Another run may have written the same dataset in the meantime, which is no failure.
+            if not (location / MANIFEST).is_file():
                 raise
     return location

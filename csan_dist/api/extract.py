@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from tqdm import tqdm
@@ -17,6 +18,7 @@ from csan_dist.encoders import BAG_OF_WORDS, DEFAULT_ENCODER, Encoder, load_enco
 from csan_dist.encoders.bag_of_words import BagOfWords
 from csan_dist.encoders.chunks import Chunk, encode_rows, plan_chunks
 from csan_dist.encoders.vectors import CAPTION_POOLING
+from csan_dist.runtime.devices import Device, local_device
 from csan_dist.runtime.placement import MOST_WORKERS, require_persistent
 from csan_dist.runtime.session import ray_session
 from data_loaders.common.errors import UserError, needs_extra, whole_number
@@ -29,8 +31,12 @@ from data_loaders.sources.class_folders import read_class_folders
 from data_loaders.sources.matrices import Stacked
 from data_loaders.sources.names import read_splits
 
+if TYPE_CHECKING:
+    import torch
+
 logger = logging.getLogger(__name__)
 
+# A few bad images show the pattern, and the rest are counted.
 PROBLEMS_SHOWN = 5
 
 
@@ -48,11 +54,26 @@ def extract(
     val_from_test: int = 0,
     allow_unseen_classes: bool = False,
     workers: int | None = None,
+    device: Device = "auto",
 ) -> DatasetSummary:
-    """Encode a caption table or class folders into a dataset with a row per image. Run again, it resumes.
+    """Encode raw images and captions into a dataset with an item per image. Run again, it resumes.
 
-    An encoder is a Hugging Face name (`owner/model[@revision]`) or a local folder; for texts also "bag-of-words".
-    `images` is the folder that a table's paths are relative to, and `texts` the tree that parallels class folders.
+    Args:
+        source: A table with a row per caption, or a folder of class folders.
+        out: A new folder, or an s3:// or gs:// URI.
+        image_encoder: A Hugging Face name, as `owner/model[@revision]`, or a local folder.
+        text_encoder: The same, or "bag-of-words".
+        images: The folder where a table's image paths start. By default it is the table's own.
+        texts: The tree of text files that parallels the class folders, if it lies outside them.
+        splits: A table, as `FILE[:COLUMN]`, that gives each id its split.
+        seed: Seeds the cut of any split that the data lacks.
+        val_from_test: How many of the first test rows to make the validation split.
+        allow_unseen_classes: Whether to accept classes that are not in train.
+        workers: How many Ray workers encode. By default this process does.
+        device: Where the encoders run: "auto" takes GPUs where torch can use them, or "cpu" or "gpu".
+
+    Returns:
+        What the new dataset holds.
     """
     if workers is not None:
         whole_number("--workers", workers, 1, MOST_WORKERS)
@@ -60,42 +81,54 @@ def extract(
         raise UserError(f"{BAG_OF_WORDS} encodes only texts.")
     target = require_persistent(out)
     target.refuse_if_occupied()
+    # With workers this process encodes only one trial item, and may run on a node that has no GPU.
+    own_device = local_device("cpu" if workers else device)
     collection = _read_collection(source, images, texts)
-    given = read_splits(splits, collection.ids) if splits else collection.splits
-    chosen, notes = complete_splits(given, collection.labels, seed, val_from_test)
+    given, split_notes = read_splits(splits, collection.ids, collection.splits) if splits else (collection.splits, [])
+    chosen, cut_notes = complete_splits(given, collection.labels, seed, val_from_test)
     check_classes(chosen, collection.labels, collection.origins.__getitem__, allow_unseen=allow_unseen_classes)
     checksums = _check_images(collection)
     chosen, copies_notes = _keep_copies_together(collection, checksums, given, chosen)
 
     paths = [str(path) for path in collection.paths]
+    captioned = [captions for captions in collection.captions if captions]
     encoders: dict[Modality, Encoder] = {
-        "image": load_encoder({"name": image_encoder, "modality": "image"}),
-        "text": _text_encoder(text_encoder, collection, chosen),
+        "image": load_encoder({"name": image_encoder, "modality": "image"}, own_device),
+        "text": _text_encoder(text_encoder, collection, chosen, own_device),
     }
     # A trial gives the widths, and shows an unfit text encoder before the images have taken hours.
     encoders["image"].record.update(dim=encoders["image"].encode(paths[:1]).shape[1])
-    encoders["text"].record.update(
-        dim=encoders["text"].encode(collection.captions[0][:1]).shape[1], captions=CAPTION_POOLING
-    )
+    encoders["text"].record.update(dim=encoders["text"].encode(captioned[0][:1]).shape[1], captions=CAPTION_POOLING)
 
     progress_folder = replace(target, path=f"{target.path}.csan-partial")
     image_chunks = plan_chunks(encoders["image"].record, [[path] for path in paths], checksums, progress_folder)
-    text_chunks = plan_chunks(encoders["text"].record, collection.captions, collection.captions, progress_folder)
-    _encode_missing([*image_chunks, *text_chunks], encoders, progress_folder, workers)
-    pairs = Items(
+    text_chunks = plan_chunks(encoders["text"].record, captioned, list(map("\n".join, captioned)), progress_folder)
+    _encode_missing([*image_chunks, *text_chunks], encoders, progress_folder, workers, device)
+    caption_counts = np.array(list(map(len, collection.captions)))
+    image_of_caption = np.repeat(np.arange(len(paths)), caption_counts)
+    items = Items(
         image=Stacked(image_chunks),
         text=Stacked(text_chunks),
         labels=collection.labels,
         ids=collection.ids,
         splits=chosen,
-        extras={"caption": ["\n".join(captions) for captions in collection.captions], "path": paths},
+        extras={"caption": list(map("\n".join, collection.captions)), "path": paths, **collection.columns},
         encoders={modality: encoder.record for modality, encoder in encoders.items()},
-        notes=[*collection.notes, *notes, *copies_notes],
-        origins=dict.fromkeys(encoders, collection.origins.__getitem__),
+        notes=[*collection.notes, *_notes_on_missing_text(collection), *split_notes, *cut_notes, *copies_notes],
+        origins={
+            "image": collection.origins.__getitem__,
+            "text": lambda row: collection.origins[image_of_caption[row]],
+        },
+        counts={"text": caption_counts},
     )
-    write_dataset(pairs, target)
+    write_dataset(items, target)
     progress_folder.delete()
     return inspect_dataset(out)
+
+
+def _notes_on_missing_text(collection: Collection) -> list[str]:
+    lacking = [name for name, captions in zip(collection.ids, collection.captions, strict=True) if not captions]
+    return [f"{len(lacking):,} images have no text and are kept without, such as {lacking[0]!r}."] if lacking else []
 
 
 def _read_collection(source: Address, images: Address | None, texts: Address | None) -> Collection:
@@ -145,7 +178,7 @@ def _check_images(collection: Collection) -> list[str]:
 def _keep_copies_together(
     collection: Collection, checksums: Sequence[str], given: np.ndarray | None, chosen: np.ndarray
 ) -> tuple[np.ndarray, list[str]]:
-    """Our own cuts must not part one picture saved under two names. The user's splits stand as they are."""
+    """Move each copy of a picture to the split that our cut gave the original. The user's own splits stand."""
     first_row: dict[str, int] = {}
     original = np.array([first_row.setdefault(checksum, row) for row, checksum in enumerate(checksums)])
     chosen = np.where(True if given is None else given == given[original], chosen[original], chosen)
@@ -153,17 +186,17 @@ def _keep_copies_together(
     if not len(parted):
         return chosen, []
     example = f"{collection.ids[original[parted[0]]]} and {collection.ids[parted[0]]}"
-    return chosen, [f"The given splits part {len(parted):,} images from an identical file, such as {example}."]
+    return chosen, [f"The given splits separate {len(parted):,} images from an identical file, such as {example}."]
 
 
-def _text_encoder(name: str, collection: Collection, splits: np.ndarray) -> Encoder:
+def _text_encoder(name: str, collection: Collection, splits: np.ndarray, device: "torch.device") -> Encoder:
     if name != BAG_OF_WORDS:
-        return load_encoder({"name": name, "modality": "text"})
+        return load_encoder({"name": name, "modality": "text"}, device)
     return BagOfWords.fit(" ".join(collection.captions[row]) for row in np.flatnonzero(splits == "train"))
 
 
 def _encode_missing(
-    chunks: Sequence[Chunk], encoders: Mapping[Modality, Encoder], folder: Location, workers: int | None
+    chunks: Sequence[Chunk], encoders: Mapping[Modality, Encoder], folder: Location, workers: int | None, device: Device
 ) -> None:
     saved = set(folder.names())
     missing = [chunk for chunk in chunks if chunk.file.name not in saved]
@@ -176,7 +209,7 @@ def _encode_missing(
 
             stack.enter_context(ray_session())
             records = {modality: encoder.record for modality, encoder in encoders.items()}
-            results = stack.enter_context(closing(encode_on_ray(missing, records, workers)))
+            results = stack.enter_context(closing(encode_on_ray(missing, records, workers, device)))
         else:
             results = ((chunk, encode_rows(encoders[chunk.modality], chunk.items)) for chunk in missing)
         total, left = (sum(len(chunk.items) for chunk in some) for some in (chunks, missing))
@@ -185,4 +218,4 @@ def _encode_missing(
         )
         for chunk, features in results:
             chunk.save(features)
-            bar.update(len(features))
+            bar.update(len(chunk.items))

@@ -1,3 +1,5 @@
+"""`csan extract`."""
+
 from typing import Annotated
 
 import typer
@@ -5,13 +7,14 @@ import typer
 import csan_dist
 from csan_dist.cli.import_ import AllowUnseen, Out, Seed, Splits, ValFromTest
 from csan_dist.cli.inspect import describe
+from csan_dist.cli.options import Device
 from csan_dist.cli.output import AsJson, run_and_print
 from csan_dist.encoders import BAG_OF_WORDS, DEFAULT_ENCODER
 
 
 def command(
     source: Annotated[
-        str, typer.Argument(metavar="SOURCE", help="A table (image, text, label; a row per caption), or class folders.")
+        str, typer.Argument(metavar="SOURCE", help="A table with an image and a text a row, or class folders.")
     ],
     out: Out,
     image_encoder: Annotated[
@@ -31,6 +34,7 @@ def command(
     val_from_test: ValFromTest = 0,
     allow_unseen_classes: AllowUnseen = False,
     workers: Annotated[int | None, typer.Option(metavar="N", help="Encode on N Ray workers.")] = None,
+    device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
     """Encode raw images and captions into a dataset. Run again after an interruption, it resumes."""
@@ -47,6 +51,7 @@ def command(
             val_from_test=val_from_test,
             allow_unseen_classes=allow_unseen_classes,
             workers=workers,
+            device=device,
         ),
         describe,
         as_json,

@@ -1,3 +1,5 @@
+"""`csan import`."""
+
 from typing import Annotated, Any
 
 import typer
@@ -33,15 +35,17 @@ def command(
     text: Annotated[list[str] | None, _array("Text features, a vector a row.")] = None,
     labels: Annotated[list[str] | None, _array("A class a row, or a matrix of 0 and 1.")] = None,
     text_labels: Annotated[list[str] | None, _array("The texts' own labels, if they have some.")] = None,
-    ids: Annotated[list[str] | None, _array("An id a row.")] = None,
-    split: Annotated[list[str] | None, _array("train, val or test for each row, in the rows' order.")] = None,
+    text_row: Annotated[list[str] | None, _array("For each text, the row of its image, from 0.")] = None,
+    ids: Annotated[list[str] | None, _array("An id an image.")] = None,
+    split: Annotated[list[str] | None, _array("train, val, test or database for each image, in order.")] = None,
     classes: Annotated[str | None, _array("The names of numbered classes, in order.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Turn feature files into a dataset, or split a dataset anew.
 
     Known layouts need no options. For any other, name the arrays as FILE:KEY, as a KEY in SOURCE, or as "none".
-    Give such an option once for all rows, twice for train and test, or three times for train, val and test.
+    Give such an option once for all rows, twice for train and test, three times for train, val and test,
+    or four times for those and a database.
     """
     run_and_print(
         lambda: csan_dist.import_dataset(
@@ -56,6 +60,7 @@ def command(
             text=text or (),
             labels=labels or (),
             text_labels=text_labels or (),
+            text_row=text_row or (),
             ids=ids or (),
             split=split or (),
             classes=classes or (),

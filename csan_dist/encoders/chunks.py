@@ -10,29 +10,40 @@ from typing import Any
 import numpy as np
 
 from csan_dist.encoders import Encoder
-from csan_dist.encoders.vectors import pool_captions
+from csan_dist.encoders.vectors import unit_rows
 from data_loaders.common.storage import Location
 from data_loaders.datasets.items import Modality
 
+# An interruption loses at most a chunk, which is some seconds of a CPU's work.
 CHUNK_ROWS = 64
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """Consecutive rows of one modality. It reads as a `Matrix` once its features are saved."""
+    """Consecutive items of one modality. Once its features are saved, it reads as a `Matrix` of all their vectors."""
 
     modality: Modality
+    """Which encoder it needs."""
     items: Sequence[Sequence[str]]
-    """Each row's image path, or its captions."""
+    """Each item's one image path, or its captions."""
     file: Location
+    """Where its features are saved."""
     width: int
+    """The length of a vector."""
     dtype: np.dtype = np.dtype(np.float32)  # noqa: RUF009
+    """The type of the vectors."""
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.items), self.width
+        """The number of vectors, and their length."""
+        return sum(map(len, self.items)), self.width
 
     def save(self, features: np.ndarray) -> None:
+        """Keep the chunk's features, so that they survive a crash.
+
+        Args:
+            features: What `encode_rows` gave for its items.
+        """
         content = io.BytesIO()
         np.save(content, features)
         self.file.write(content.getbuffer(), durable=True)
@@ -44,7 +55,17 @@ class Chunk:
 def plan_chunks(
     record: Mapping[str, Any], items: Sequence[Sequence[str]], contents: Sequence[object], folder: Location
 ) -> list[Chunk]:
-    """Files are named by the encoder and the rows' `contents`, so that nothing stale is ever reused."""
+    """Divide items into chunks. A chunk's file is named by the encoder and the contents, so none is ever stale.
+
+    Args:
+        record: The encoder's record, with its `modality` and `dim`.
+        items: Each item's one image path, or its captions. No item may be empty.
+        contents: For each item, JSON that changes whenever its vectors would.
+        folder: Where the chunks' features are saved.
+
+    Returns:
+        The chunks in order.
+    """
     chunks = []
     encoder_key = hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()
     for start in range(0, len(items), CHUNK_ROWS):
@@ -55,4 +76,14 @@ def plan_chunks(
 
 
 def encode_rows(encoder: Encoder, items: Sequence[Sequence[str]]) -> np.ndarray:
-    return pool_captions(encoder.encode([item for row in items for item in row]), [len(row) for row in items])
+    """Encode a chunk.
+
+    Args:
+        encoder: The encoder of its modality.
+        items: Each item's one image path, or its captions.
+
+    Returns:
+        A vector for each path or caption, item after item.
+    """
+    # Scaling unit vectors again changes their last bits, which are part of a dataset's fingerprint.
+    return unit_rows(encoder.encode([entry for item in items for entry in item]))

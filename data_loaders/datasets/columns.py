@@ -99,3 +99,16 @@ def free_name(name: str, taken: Iterable[str]) -> str:
     while name.casefold() in folded:
         name = RENAMING_PREFIX + name
     return name
+
+
+def renaming_note(name: str, stored_name: str) -> str:
+    """Tell the user that a column was renamed.
+
+    Args:
+        name: The user's own name for it.
+        stored_name: Its name in the dataset.
+
+    Returns:
+        A note for the manifest.
+    """
+    return f"The column {name!r} is kept as {stored_name!r}, because its own name is taken."

@@ -17,6 +17,7 @@ from data_loaders.datasets.columns import (
     VECTORS_COLUMN,
     content_checksum,
     free_name,
+    renaming_note,
     to_column,
     to_list_column,
 )
@@ -145,7 +146,7 @@ def _named_extras(items: Items) -> tuple[dict[str, pa.Array], list[str]]:
         stored_name = free_name(name, [*OWN_COLUMNS, *reserved, *extras])
         extras[stored_name] = column
         if stored_name != name:
-            notes.append(f"The column {name!r} is kept as {stored_name!r}, because its own name is taken.")
+            notes.append(renaming_note(name, stored_name))
     return extras, notes
 
 

@@ -2,18 +2,32 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
+import pyarrow as pa
 
 from data_loaders.common.errors import UserError, first_line
+from data_loaders.sources.limits import refuse_too_many_rows
 
 
 class Array:
-    """Reads as a `Matrix`. `data` is anything with a shape, a dtype and row slices, and is not read until asked."""
+    """An array that reads as a `Matrix`. Nothing is read from its file until it is asked for.
+
+    Args:
+        path: Its file.
+        key: Its name in the file, which is empty if the file holds nothing else.
+        data: Anything with a shape, a dtype and row slices.
+        lines: For a text file, the line of each row.
+    """
 
     def __init__(self, path: Path, key: str, data: Any, lines: Sequence[int] = ()) -> None:
         self.path = path
@@ -30,10 +44,12 @@ class Array:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape that its file declares."""
         return tuple(self.data.shape)
 
     @property
     def dtype(self) -> np.dtype:
+        """The type of its values."""
         return np.dtype(self.data.dtype)
 
     @property
@@ -41,38 +57,168 @@ class Array:
         """Its name without the folder."""
         return str(self).replace(str(self.path), self.path.name, 1)
 
+    @property
+    def title(self) -> str:
+        """Its key as the user spelt it."""
+        return self.key
+
+    @property
+    def length(self) -> int | None:
+        """How many values it has if they lie in one column or one row, and None if it is a matrix."""
+        is_vector = len(self.shape) == 1 or (len(self.shape) == 2 and 1 in self.shape)
+        return math.prod(self.shape) if is_vector else None
+
     def describe(self) -> str:
+        """Its name and shape, for a list of what was found."""
         return f"{self.brief} ({' x '.join(map(str, self.shape))})"
 
     def where(self, row: int) -> str:
+        """Locate a row for a message.
+
+        Args:
+            row: Its position, from 0.
+
+        Returns:
+            The file, with the line or else the array and the row.
+        """
         return f"{self.path}, line {self._lines[row]}" if self._lines else f"{self}, row {row} (from 0)"
 
     def features(self) -> Array:
-        """Read as a vector a row."""
+        """Take it as features, and refuse it if it cannot be.
+
+        Returns:
+            A matrix of real numbers with a vector a row.
+        """
         if self.dtype.kind not in "biuf":
             hint = " For raw images and captions, use `csan extract`." if self.dtype.kind in "OSU" else ""
             raise UserError(f"{self} should hold feature vectors, and does not hold real numbers.{hint}")
         if len(self.shape) != 2 or 0 in self.shape:
             raise UserError(f"{self} should hold a feature vector a row, and has the shape {self.shape}.")
+        refuse_too_many_rows(self, self.shape[:1])
         return self
 
     def column(self, role: str) -> Array | None:
-        """Read as the "label", "id", "split" or "classes" column; None if it has no such part."""
+        """Take it as a column. Only a text file has several parts to choose from.
+
+        Args:
+            role: "label", "id", "split", "text_row" or "classes".
+
+        Returns:
+            The part of it that plays the role, or None if no part does.
+        """
         return self
 
+    def whole(self) -> np.ndarray:
+        """Read all of it into memory, and refuse it if it cannot fit.
+
+        Returns:
+            Its values, in its own shape.
+        """
+        refuse_too_many_rows(self, self.shape)
+        size, memory = math.prod(self.shape) * self.dtype.itemsize, psutil.virtual_memory().total
+        if size > memory:
+            raise UserError(
+                f"{self} takes {size / 1e9:,.0f} GB, and this machine has {memory / 1e9:,.0f} GB of memory."
+            )
+        return self[:]
+
     def values(self) -> np.ndarray:
-        """All of it, with (N, 1) and (1, N) as (N,)."""
-        values = self[:]
-        return values.ravel() if values.ndim == 2 and 1 in values.shape else values
+        """Read all of it as a value, or a row of indicators, for each item.
+
+        Returns:
+            Its values, with the shapes (N, 1) and (1, N) as (N,).
+        """
+        values = self.whole()
+        return values if self.length is None else values.ravel()
+
+    def scalars(self) -> pa.Array | None:
+        """Read it as one of the user's own columns. Call it only on an array that has a `length`.
+
+        Returns:
+            Its values in their own type, or None if they are not numbers, strings, booleans or times.
+        """
+        values = self.values()
+        try:
+            if values.dtype.kind in "OSU":
+                column = pa.array(values.tolist())
+                return column.cast(pa.string()) if pa.types.is_binary(column.type) else column
+            return pa.array(values.astype(values.dtype.newbyteorder("=")))
+        except (pa.ArrowException, UnicodeError):
+            return None
+
+
+@dataclass(frozen=True)
+class ArrayStack:
+    """The arrays of one role, one below the other."""
+
+    arrays: Sequence[Array]
+    """One array for all rows, or one for each split."""
+    counts: Sequence[int]
+    """The rows of each."""
+
+    def where(self, row: int) -> str:
+        """Locate a row for a message.
+
+        Args:
+            row: Its position in the whole stack.
+
+        Returns:
+            Its place in the array that holds it.
+        """
+        starts = [0, *itertools.accumulate(self.counts)]
+        part = bisect_right(starts, row) - 1
+        return self.arrays[part].where(row - starts[part])
+
+    def require_rows_of(self, other: ArrayStack, advice: str = "") -> None:
+        """Refuse unequal row counts: array by array if both stacks have as many arrays, and otherwise in all.
+
+        Args:
+            other: The stack whose rows this one's belong to.
+            advice: A line to add to the message.
+        """
+        by_part = len(self.counts) == len(other.counts)
+        for part in [slice(index, index + 1) for index in range(len(self.counts))] if by_part else [slice(None)]:
+            if sum(self.counts[part]) != sum(other.counts[part]):
+                sizes = [
+                    f"{' + '.join(map(str, stack.arrays[part]))} has {sum(stack.counts[part]):,} rows"
+                    for stack in (other, self)
+                ]
+                raise UserError(f"{sizes[0]}, but {sizes[1]}.\n{advice}".strip())
+
+
+def read_cells(arrays: Sequence[Array], rows: ArrayStack, advice: str = "") -> tuple[list[object], ArrayStack]:
+    """Read arrays that must hold one value for each row of the features.
+
+    Args:
+        arrays: One array for all rows, or one for each split.
+        rows: The features that they belong to.
+        advice: A line to add to the message if the row counts differ.
+
+    Returns:
+        The values, and the stack that locates them.
+    """
+    parts = [array.values() for array in arrays]
+    for array, part in zip(arrays, parts, strict=True):
+        if part.ndim != 1:
+            raise UserError(f"{array} should hold one value a row, and has the shape {part.shape}.")
+    stack = ArrayStack(arrays, [len(part) for part in parts])
+    stack.require_rows_of(rows, advice)
+    return [value for part in parts for value in part.tolist()], stack
 
 
 @contextmanager
 def reading(source: object) -> Iterator[None]:
-    """Wraps a library's parser. They report bad bytes with many types, from IndexError to zlib.error."""
+    """Turn a parser's errors into a refusal. Parsers report bad bytes with many types, from IndexError to zlib.error.
+
+    Args:
+        source: Names the file or array in the message.
+    """
     try:
         yield
-    except (UserError, MemoryError, PermissionError):
+    except (UserError, PermissionError):
         raise
+    except MemoryError:
+        raise UserError(f"{source} does not fit in memory, or is damaged and declares more than it holds.") from None
     except Exception as error:
         cause = first_line(error).rstrip(".") or "it ends early"
         raise UserError(f"{source} is cut off, damaged or not what its name says: {cause}.") from None

@@ -15,7 +15,7 @@ from data_loaders.sources.matlab_files import read_hdf5, read_mat
 from data_loaders.sources.numpy_files import read_npy, read_npz
 from data_loaders.sources.parquet_files import read_parquet
 from data_loaders.sources.tables import column_name, read_table, split_key
-from data_loaders.sources.text_files import TextFile, read_text, table_column
+from data_loaders.sources.text_files import TableColumn, TextFile, read_text
 
 READERS: dict[str, Callable[[Path], Iterator[Array]]] = {
     ".mat": read_mat,
@@ -29,11 +29,19 @@ PICKLES = {
     **dict.fromkeys([".pkl", ".pickle"], "pickle.load(open({!r}, 'rb'))"),
     **dict.fromkeys([".pt", ".pth"], "__import__('torch').load({!r})"),
 }
+# No layout has more than some dozens of files. A folder with more holds a file per item.
 MAX_FOLDER_FILES = 200
+# Enough for all arrays of any known layout, in a message that stays readable.
 ARRAYS_SHOWN = 24
 
 
 class Catalog:
+    """The arrays of some files.
+
+    Args:
+        sources: Files, and folders whose files are all to be opened.
+    """
+
     def __init__(self, sources: Sequence[Address] = ()) -> None:
         self._files: dict[Path, list[Array]] = {}
         self.named_files: list[Path] = []
@@ -49,22 +57,38 @@ class Catalog:
 
     @property
     def arrays(self) -> list[Array]:
+        """The arrays of all open files."""
         return [array for arrays in self._files.values() for array in arrays]
 
     def add(self, path: Path) -> list[Array]:
+        """Open a file, unless it is open already.
+
+        Args:
+            path: The file.
+
+        Returns:
+            Its arrays.
+        """
         if (real := Path(os.path.realpath(path))) not in self._files:
             self._files[real] = _read(path)
         return self._files[real]
 
     def pick(self, argument: Address) -> Array:
-        """The array at `FILE:KEY`; a FILE that holds one; or a KEY of a file that is open already."""
+        """Find the array that the user named.
+
+        Args:
+            argument: `FILE:KEY`, a FILE that holds one array, or a KEY of a file that is open already.
+
+        Returns:
+            The one array that fits.
+        """
         path, key = split_key(argument)
         if key is None and not path.exists() and self._files and path.suffix.lower() not in READERS:
             arrays, key = self.arrays, str(argument)
         else:
             arrays = self.add(path)
             if isinstance(arrays[0], TextFile):
-                return table_column(read_table(path, [key]), key) if key else arrays[0]
+                return TableColumn(read_table(path, [key]), key) if key else arrays[0]
         matches = [array for array in arrays if key in (None, array.key)]
         matches = matches or [array for array in arrays if column_name(key or "") == column_name(array.key)]
         if len(matches) != 1:
@@ -92,15 +116,30 @@ class Catalog:
 
 
 def read_features(argument: Address) -> np.ndarray:
-    """The float32 matrix at `FILE[:KEY]`, in any format that `csan import` reads. A lone vector is one row."""
+    """Read one matrix, in any format that `csan import` reads.
+
+    Args:
+        argument: The matrix, as `FILE[:KEY]`. A lone vector is one row.
+
+    Returns:
+        Its rows as float32.
+    """
     array = Catalog().pick(argument)
     if not isinstance(array, TextFile) and len(array.shape) == 1:
         array = Array(array.path, array.key, array.values()[None])
     array = array.features()
-    return stored_features(array[:], array.where).astype(np.float32)
+    return stored_features(array.whole(), array.where).astype(np.float32)
 
 
 def listing(arrays: Sequence[Array]) -> str:
+    """List arrays for a message.
+
+    Args:
+        arrays: Any number of them.
+
+    Returns:
+        The names and shapes of the first ones, and a count of the rest.
+    """
     more = f" and {len(arrays) - ARRAYS_SHOWN:,} more" if len(arrays) > ARRAYS_SHOWN else ""
     return ", ".join(array.describe() for array in arrays[:ARRAYS_SHOWN]) + more
 

@@ -11,7 +11,15 @@ from data_loaders.sources.names import as_text, class_names
 
 
 def read_labels(arrays: Sequence[Array], feature_rows: Sequence[int]) -> tuple[Labels, list[int]]:
-    """The arrays' rows under one class list, and how many each array has. `feature_rows` are the counts to expect."""
+    """Read several arrays of labels under one class list.
+
+    Args:
+        arrays: Each holds a value a row, or a matrix of indicators.
+        feature_rows: The row counts to expect, which tell whether a matrix is transposed.
+
+    Returns:
+        The labels of all rows, and how many rows each array has.
+    """
     parts = [array.values() for array in arrays]
     if all(part.ndim == 2 and len(part) not in feature_rows and part.shape[1] in feature_rows for part in parts):
         parts = [part.T for part in parts]
@@ -26,7 +34,14 @@ def read_labels(arrays: Sequence[Array], feature_rows: Sequence[int]) -> tuple[L
 
 
 def labels_from_cells(cells: Iterable[object]) -> Labels:
-    """From a value per row. -1 means unlabelled, as in scikit-learn, except among the two classes -1 and 1."""
+    """Read labels from a value per row. -1 means unlabelled, as in scikit-learn, unless the classes are -1 and 1.
+
+    Args:
+        cells: Each row's class, or its several classes.
+
+    Returns:
+        The rows' labels.
+    """
     # Each distinct value is parsed once.
     position: dict[object, int] = {}
     keys = (tuple(cell) if isinstance(cell, list) else cell for cell in cells)
@@ -38,7 +53,15 @@ def labels_from_cells(cells: Iterable[object]) -> Labels:
 
 
 def name_classes(labels: Labels, listed: Array) -> Labels:
-    """Replace class numbers by the names in a list. A list of any other length could shift every name by one."""
+    """Replace class numbers by names.
+
+    Args:
+        labels: Labels whose classes are numbered from 0 or from 1.
+        listed: Exactly one name for each number. A list of any other length could shift every name by one.
+
+    Returns:
+        The labels under those names.
+    """
     names = [as_text(value) for value in listed.values().tolist()]
     numbers = [int(name) for name in labels.classes if name.isdecimal()]
     if not numbers or len(numbers) < len(labels.classes):
@@ -53,7 +76,15 @@ def name_classes(labels: Labels, listed: Array) -> Labels:
 
 
 def renamed(labels: Labels, names: Sequence[str]) -> Labels:
-    """With the classes that have rows under their new `names`, in the usual order."""
+    """Rename classes, and drop those that have no rows.
+
+    Args:
+        labels: The labels.
+        names: The new name of each of their classes.
+
+    Returns:
+        The same rows, with the classes sorted by their new names.
+    """
     present = np.flatnonzero(labels.counts()).tolist()
     target = Labels.from_names([[names[code]] for code in present])
     last = len(target.classes)

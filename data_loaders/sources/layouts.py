@@ -7,22 +7,34 @@ from typing import Literal
 ArrayRole = Literal["image", "text", "labels", "text_labels", "text_row", "ids", "split", "classes"]
 REQUIRED_ROLES: tuple[ArrayRole, ...] = ("image", "text", "labels")
 
-LONG_WORDS = {"train": "train training", "val": "valid val validation dev", "test": "test testing"}
-SHORT_WORDS = {"train": "tr", "val": "va val", "test": "te"}
+_DATABASE_WORDS = "database db retrieval gallery"
+LONG_WORDS = {
+    "train": "train training",
+    "val": "valid val validation dev",
+    "test": "test testing query",
+    "database": _DATABASE_WORDS,
+}
+SHORT_WORDS = {"train": "tr", "val": "va val", "test": "te", "database": "db"}
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Per role, the names that its array may have: best first, parted by spaces, in any case.
+    """The names under which one family of files stores its arrays."""
+
+    name: str
+    """What messages call the layout."""
+    arrays: Mapping[ArrayRole, str]
+    """Per role, the names that its array may have: best first, separated by spaces, in any case.
 
     `*` stands for any ending and `{split}` for a word of `split_words`. A cell's first member is `name/0`.
     Where the images are stored by split, a name without `{split}` covers the rows of all splits in order.
     """
-
-    name: str
-    arrays: Mapping[ArrayRole, str]
     split_words: Mapping[str, str] = field(default_factory=dict)
+    """Per split, the words that may stand for `{split}`: best first, separated by spaces."""
+    optional_splits: tuple[str, ...] = ("val", "database")
+    """The splits that the files need not have."""
     note: str = ""
+    """What a user of the layout should be told."""
 
 
 def _by_split(names: str) -> str:
@@ -106,6 +118,13 @@ LAYOUTS = (
         note="In XMedia an image and a text share a class, and do not describe each other.",
     ),
     Layout(
+        "hashing",
+        {"image": "I_{split}", "text": "T_{split}", "labels": "L_{split}"},
+        # Files without training arrays are meant to be trained on their database.
+        {"train": f"tr train {_DATABASE_WORDS}", "val": "va val", "test": "te test query", "database": _DATABASE_WORDS},
+        optional_splits=("val",),
+    ),
+    Layout(
         "Wikipedia",
         {
             "image": "I_{split}",
@@ -114,7 +133,7 @@ LAYOUTS = (
             "ids": "{split}set_txt_img_cat",
             "classes": "categories",
         },
-        {"train": "tr train", "test": "te test"},
+        {"train": "tr train", "test": "te test", "database": _DATABASE_WORDS},
     ),
     Layout(
         "multi-view",

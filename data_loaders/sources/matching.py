@@ -4,41 +4,102 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from data_loaders.common.errors import UserError
 from data_loaders.sources.arrays import Array
 from data_loaders.sources.catalog import READERS, Catalog, listing
 from data_loaders.sources.layouts import LAYOUTS, PLAIN, REQUIRED_ROLES, ArrayRole, Layout
-from data_loaders.sources.names import SPLIT_SPELLINGS
+from data_loaders.sources.names import RETRIEVAL_SPELLINGS, SPLIT_SPELLINGS, split_in_name
 from data_loaders.sources.tables import column_name
+from data_loaders.sources.text_files import TableColumn
 
 Named = Mapping[ArrayRole, Sequence[Array]]
 """The arrays that the user chose. An empty list says that there is none for the role."""
 
-_HOW_TO_NAME = "Name the arrays with --image, --text and --labels, each as FILE:KEY."
+HOW_TO_NAME = "Name the arrays with --image, --text and --labels, each as FILE:KEY."
+_SPLITS_OF_PARTS = {1: [""], 2: ["train", "test"], 3: ["train", "val", "test"], 4: ["train", "val", "test", "database"]}
+_COLUMN_OF_ROLE: dict[ArrayRole, str] = {
+    "labels": "label",
+    "text_labels": "label",
+    "text_row": "text_row",
+    "ids": "id",
+    "split": "split",
+    "classes": "classes",
+}
 
 
 @dataclass
 class Match:
+    """How well a catalog's arrays fit one layout."""
+
     layout: Layout
+    """The layout that was tried."""
     arrays: dict[ArrayRole, list[Array]] = field(default_factory=dict)
-    """Per role, one array for all rows, or one per split: train, val if there are three, and test."""
+    """Per role, one array for all rows, or one for each of `part_splits`."""
+    splits: list[str] = field(default_factory=list)
+    """The splits for which the layout's own names found arrays."""
     missing: list[tuple[ArrayRole, list[str]]] = field(default_factory=list)
+    """Each array that the layout needs and did not find: its role, and the names that it could have."""
     rivals: list[Array] = field(default_factory=list)
     """Arrays that answer to one name equally well."""
     other_ids: list[Array] = field(default_factory=list)
     """The id columns of further files in use, which show whether their rows are in the same order."""
+    spare: list[Array] = field(default_factory=list)
+    """The named arrays and columns that have no role. Only `find_layout` fills this and the next."""
+    named_files: list[Path] = field(default_factory=list)
+    """The files that the user named one by one, and so expects to be used."""
 
     @property
     def used(self) -> set[Array]:
+        """The arrays that have a role."""
         return {array for arrays in self.arrays.values() for array in arrays}
 
     @property
     def is_complete(self) -> bool:
+        """Whether each array that the layout needs was found exactly once."""
         return not self.missing and not self.rivals
+
+    def columns(self, role: ArrayRole) -> list[Array]:
+        """Take a role's arrays as columns.
+
+        Args:
+            role: Any role but "image" and "text".
+
+        Returns:
+            Its arrays, with a whole text file narrowed to the column that plays the role.
+        """
+        found = (array.column(_COLUMN_OF_ROLE[role]) for array in self.arrays.get(role, []))
+        return [column for column in found if column is not None]
+
+    def part_splits(self) -> list[str]:
+        """Tell which split each feature array holds.
+
+        Returns:
+            A split for each array of images, or one empty string if a single array holds all rows.
+        """
+        images = self.arrays["image"]
+        if len(images) != len(self.arrays["text"]) or len(images) not in _SPLITS_OF_PARTS:
+            raise UserError(
+                "Give --image and --text equally often: once; for train and test; for train, val and test; "
+                "or for those and a database."
+            )
+        if len(self.splits) == len(images):
+            return self.splits
+        named = [split_in_name(array.key)[0] or split_in_name(array.path.stem)[0] for array in images]
+        return ["train", "test", "database"] if named[1:] == ["test", "database"] else _SPLITS_OF_PARTS[len(images)]
 
 
 def find_layout(catalog: Catalog, named: Named) -> Match:
+    """Find the one layout that the arrays are in, or refuse them with a list of what was found.
+
+    Args:
+        catalog: The user's files.
+        named: The arrays that the user chose, which take the place of a layout's own.
+
+    Returns:
+        The match that uses the most arrays. It is complete, except that it may have no labels.
+    """
     layouts = [PLAIN] if all(role in named for role in REQUIRED_ROLES) else LAYOUTS
     _add_lists_beside(catalog, [_match(layout, catalog.arrays, named) for layout in layouts])
     matches = [_match(layout, catalog.arrays, named) for layout in layouts]
@@ -48,12 +109,37 @@ def find_layout(catalog: Catalog, named: Named) -> Match:
         first, second = (f"{match.arrays['image'][0].path} ({match.layout.name})" for match in (best, other))
         raise UserError(f"Found two sets of features: {first} and {second}. Name the files of one.")
     only_lacks_labels = {role for role, _ in best.missing} == {"labels"} and "labels" not in best.arrays
-    if not best.is_complete and not (only_lacks_labels and best.used == set(catalog.arrays)):
+    if not best.is_complete and (best.rivals or not only_lacks_labels):
         raise _refusal(best, catalog)
-    used_files = {array.path.resolve() for array in best.used}
-    if unused := [path for path in catalog.named_files if path.resolve() not in used_files]:
-        raise UserError(f"{unused[0]} has no place in the {best.layout.name} layout. Leave it out.\n{_HOW_TO_NAME}")
+    best.spare, best.named_files = _spare_arrays(best, catalog), catalog.named_files
+    if only_lacks_labels and (_has_unread_file(best, catalog) or any(map(_could_be_labels, best.spare))):
+        raise _refusal(best, catalog)
     return best
+
+
+def _has_unread_file(match: Match, catalog: Catalog) -> bool:
+    """Whether some file has no role and no named arrays either, as a list of labels under an unknown name would."""
+    return bool({array.path for array in catalog.arrays} - {array.path for array in [*match.used, *match.spare]})
+
+
+def _could_be_labels(array: Array) -> bool:
+    """Whether it is a matrix, or a column whose values repeat as classes do. Captions and prices are neither."""
+    values = None if array.length is None else array.scalars()
+    return values is None or 2 * len(set(values.to_pylist())) <= len(values)
+
+
+def _spare_arrays(match: Match, catalog: Catalog) -> list[Array]:
+    taken = [*match.used, *match.other_ids, *(column for role in _COLUMN_OF_ROLE for column in match.columns(role))]
+    # A table without the usual headers is read only when the user names one of its columns.
+    siblings = [other for column in taken if isinstance(column, TableColumn) for other in column.siblings()]
+
+    def identity(array: Array) -> tuple[Path, str]:
+        return array.path.resolve(), array.title
+
+    seen = set(map(identity, taken))
+    arrays = {identity(array): array for array in [*catalog.arrays, *siblings] if array.key}
+    # pandas stores a data frame's row numbers under this name.
+    return [array for key, array in arrays.items() if key not in seen and not array.key.startswith("__index_level_")]
 
 
 def _match(layout: Layout, arrays: Sequence[Array], named: Named) -> Match:
@@ -61,7 +147,7 @@ def _match(layout: Layout, arrays: Sequence[Array], named: Named) -> Match:
     aliases = {array: _aliases(array) for array in arrays}
 
     def candidates(role: ArrayRole, names: list[str]) -> list[Array]:
-        # What lies in the same file as the arrays found so far goes before what lies elsewhere.
+        # Arrays in the files that are in use already are preferred to arrays in other files.
         near = {array.path for array in match.used}
         for pool in ([array for array in arrays if array.path in near], arrays):
             for name in map(_normal, names):
@@ -72,7 +158,8 @@ def _match(layout: Layout, arrays: Sequence[Array], named: Named) -> Match:
     splits = [
         split
         for split, words in layout.split_words.items()
-        if split != "val" or any(candidates(role, _spell(layout.arrays[role], words)) for role in ("image", "text"))
+        if split not in layout.optional_splits
+        or any(candidates(role, _spell(layout.arrays[role], words)) for role in ("image", "text"))
     ]
     for role, pattern in layout.arrays.items():
         if role in named:
@@ -84,6 +171,7 @@ def _match(layout: Layout, arrays: Sequence[Array], named: Named) -> Match:
         near = {array.path for array in match.used}
         if any(found):
             match.arrays[role] = [some[0] for some in found if some]
+            match.splits = splits if "{" in pattern else match.splits
         if any(found) or role in REQUIRED_ROLES:
             match.missing += [(role, names) for names, some in zip(wanted, found, strict=True) if not some]
         if role == "ids" and len(found) == 1 and {one.path for one in found[0]} <= near:
@@ -94,7 +182,7 @@ def _match(layout: Layout, arrays: Sequence[Array], named: Named) -> Match:
 
 
 def _likeliest(role: ArrayRole, found: list[Array]) -> list[Array]:
-    """A column goes before the whole of its file, and for features, a matrix before a column of paths or captions."""
+    """Prefer a column to the whole of its file, and for features, a matrix to a column of paths or captions."""
     found = [array for array in found if array.key or not any(o.key and o.path == array.path for o in found)]
     matrices = [array for array in found if not array.key or len(array.shape) == 2]
     return matrices if matrices and role in ("image", "text") else found
@@ -114,7 +202,9 @@ def _aliases(array: Array) -> list[str]:
     if not array.key:
         return [stem]
     key = _normal(array.key)
-    return [key, *(f"{word}_{key}" for word in re.split(r"[_.]", stem) if word in SPLIT_SPELLINGS)]
+    words = [word for word in re.split(r"[_.]", stem) if word in SPLIT_SPELLINGS]
+    words = [word for word in words if word not in RETRIEVAL_SPELLINGS] or words
+    return [key, *(f"{word}_{key}" for word in words)]
 
 
 def _add_lists_beside(catalog: Catalog, matches: Sequence[Match]) -> None:
@@ -145,7 +235,7 @@ def _refusal(best: Match, catalog: Catalog) -> UserError:
         problem = f"This looks like the {best.layout.name} layout, but {wanted} is missing."
         if "labels" not in best.arrays:
             problem += " If the rows have no labels, pass --labels none."
-    return UserError(f"{problem} {_HOW_TO_NAME}\nFound: {listing(catalog.arrays)}")
+    return UserError(f"{problem} {HOW_TO_NAME}\nFound: {listing(catalog.arrays)}")
 
 
 def _as_stored(names: Sequence[str], match: Match) -> str:

@@ -1,5 +1,6 @@
 """Views that join, turn and stream matrices without holding them in memory."""
 
+import math
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +10,9 @@ from typing import IO, Any
 import numpy as np
 
 from data_loaders.datasets.items import Matrix
+
+# A batch takes a few megabytes: enough that the cost of each read does not count.
+BATCH_VALUES = 1 << 20
 
 
 class Stacked:
@@ -31,6 +35,8 @@ class Stacked:
 
 
 class Transposed:
+    """A matrix that is stored a row a column, as MATLAB stores it in HDF5."""
+
     def __init__(self, columns: Any) -> None:
         self.columns = columns
         self.shape = tuple(columns.shape[::-1])
@@ -41,16 +47,22 @@ class Transposed:
 
 
 class Densified:
-    """A SciPy sparse matrix."""
+    """A SciPy sparse matrix, whose rows are made dense as they are read."""
 
     def __init__(self, sparse: Any) -> None:
-        self._rows = sparse.tocsr()
-        self._rows.check_format()  # SciPy trusts the indices, and bad ones would write outside the array.
+        self._sparse = sparse
         self.shape = sparse.shape
         self.dtype = sparse.dtype
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         return np.asarray(self._rows[rows].toarray())
+
+    @cached_property
+    def _rows(self) -> Any:
+        """Converted only when it is read, because that takes memory for every row that the matrix declares."""
+        if hasattr(self._sparse, "check_format"):
+            self._sparse.check_format()  # SciPy trusts the indices, and bad ones would write outside the array.
+        return self._sparse.tocsr()
 
 
 class Streamed:
@@ -113,5 +125,12 @@ class Reordered:
 
 
 def batch_rows(shape: Sequence[int]) -> int:
-    """Rows that hold about a million values."""
-    return max(1, (1 << 20) // max(1, int(np.prod(shape[1:]))))
+    """Choose how many rows to read at a time.
+
+    Args:
+        shape: The shape of the whole array.
+
+    Returns:
+        The number of rows that hold about BATCH_VALUES values, and at least one.
+    """
+    return max(1, BATCH_VALUES // max(1, math.prod(shape[1:])))

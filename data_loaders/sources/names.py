@@ -9,13 +9,18 @@ import numpy as np
 from data_loaders.common.errors import UserError
 from data_loaders.common.storage import Address
 from data_loaders.datasets.items import Where
+from data_loaders.datasets.splits import SPLIT_DTYPE
 from data_loaders.sources.tables import read_table, split_key
 
+RETRIEVAL_SPELLINGS = {"query": "test", **dict.fromkeys(["database", "db", "retrieval", "gallery"], "database")}
+"""These words also name files and folders that are no split, so in a name they give way to the other spellings."""
 SPLIT_SPELLINGS = {
     **dict.fromkeys(["train", "training", "restval"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
+    **RETRIEVAL_SPELLINGS,
 }
+_SPELLINGS_IN_NAMES = {**SPLIT_SPELLINGS, "tr": "train", "va": "val", "te": "test"}
 COLUMN_SYNONYMS = {
     "image": ["images", "img", "image_path", "filepath", "file_path", "file_name", "filename", "path", "file"],
     "text": ["texts", "txt", "caption", "captions", "sentence", "tags"],
@@ -28,7 +33,14 @@ _NO_LABEL = {"", "na", "n/a", "#n/a", "nan", "null"}
 
 
 def as_text(value: object) -> str:
-    """A cell as its owner would write it: MATLAB's 7.0 is "7", and a missing value is empty."""
+    """Write a cell as its owner would.
+
+    Args:
+        value: A number, a string, bytes or a missing value.
+
+    Returns:
+        Its text, in which MATLAB's 7.0 is "7" and a missing value is empty.
+    """
     if isinstance(value, bytes):
         value = value.decode(errors="backslashreplace")
     if value is None or value != value:
@@ -37,13 +49,27 @@ def as_text(value: object) -> str:
 
 
 def class_names(cell: object) -> list[str]:
-    """The classes in one cell: none, one, or several as a tuple or between `|` signs."""
+    """Read the classes in one cell.
+
+    Args:
+        cell: No class, one, or several as a tuple or between `|` signs.
+
+    Returns:
+        Their names, each in one spelling.
+    """
     parts = map(as_text, cell) if isinstance(cell, tuple) else as_text(cell).split("|")
     names = (unicodedata.normalize("NFC", " ".join(part.split())) for part in parts)
     return [_whole_number(name) for name in names if name.lower() not in _NO_LABEL]
 
 
 def check_ids(ids: Sequence[str], where: Where, advice: str = "") -> None:
+    """Refuse an empty or repeated id.
+
+    Args:
+        ids: An id a row.
+        where: Locates a row, for the message.
+        advice: Added to the message about a repeated id.
+    """
     first_row: dict[str, int] = {}
     for row, name in enumerate(ids):
         if not name:
@@ -53,32 +79,81 @@ def check_ids(ids: Sequence[str], where: Where, advice: str = "") -> None:
 
 
 def parse_splits(values: Sequence[str], where: Where) -> np.ndarray:
+    """Read a column of splits.
+
+    Args:
+        values: A split a row, in any of its spellings.
+        where: Locates a row, to name one that is no split.
+
+    Returns:
+        "train", "val", "test" or "database" for each row.
+    """
     splits = [SPLIT_SPELLINGS.get(value.lower()) for value in values]
     if None in splits:
         row = splits.index(None)
-        raise UserError(f"{where(row)}: the split is {values[row]!r}, and should be train, val or test.")
-    return np.array(splits, dtype="<U5")
+        raise UserError(f"{where(row)}: the split is {values[row]!r}, and should be train, val, test or database.")
+    return np.array(splits, dtype=SPLIT_DTYPE)
 
 
-def read_splits(argument: Address, ids: Sequence[str]) -> np.ndarray:
-    """The split of each id, from the table at `FILE[:COLUMN]`."""
+def split_in_name(name: str) -> tuple[str | None, str]:
+    """Find the split that a file's or an array's name mentions, as in `clip_train`, `I_db` or `test/price`.
+
+    Args:
+        name: A file's stem or an array's key.
+
+    Returns:
+        The split or None, and the name without that word.
+    """
+    words = re.split(r"[\s_./-]", name)
+    found = [word for word in words if word.lower() in _SPELLINGS_IN_NAMES]
+    if not found:
+        return None, name
+    word = min(found, key=lambda word: word.lower() in RETRIEVAL_SPELLINGS)
+    words.remove(word)
+    return _SPELLINGS_IN_NAMES[word.lower()], "_".join(words)
+
+
+def read_splits(argument: Address, ids: Sequence[str], present: np.ndarray | None) -> tuple[np.ndarray, list[str]]:
+    """Read each id's split from a table. It must list every id but those of a database, which then stay there.
+
+    Args:
+        argument: The table, as `FILE[:COLUMN]`.
+        ids: The ids whose splits are wanted.
+        present: The splits that the table replaces, if there are any.
+
+    Returns:
+        The split of each id, and a note if the table takes rows out of the database.
+    """
     path, column = split_key(argument)
     table = read_table(path, ["id"])
     others = [name for name in table.columns if name != "id"]
     if column is None and "split" not in others and len(others) != 1:
         raise UserError(f"Name the column that holds the splits, as in {path}:COLUMN. Found: {', '.join(others)}.")
     check_ids(table["id"], table.where)
-    splits = parse_splits(table[column or ("split" if "split" in others else others[0])], table.where)
-    row_of = {name: row for row, name in enumerate(table["id"])}
-    if missing := [name for name in ids if name not in row_of]:
+    listed = parse_splits(table[column or ("split" if "split" in others else others[0])], table.where)
+    database = [] if present is None else np.flatnonzero(present == "database").tolist()
+    split_of = {ids[row]: "database" for row in database} | dict(zip(table["id"], listed.tolist(), strict=True))
+    if missing := [name for name in ids if name not in split_of]:
         raise UserError(
             f"{path} gives no split for {len(missing):,} of the {len(ids):,} ids, such as {missing[0]!r}. "
             f"Its own ids look like {table['id'][0]!r}."
         )
-    return splits[[row_of[name] for name in ids]]
+    splits = np.array([split_of[name] for name in ids], dtype=SPLIT_DTYPE)
+    notes = []
+    if moved := int((splits[database] != "database").sum()):
+        notes.append(f"{path.name} moves {moved:,} of the database's {len(database):,} rows to other splits.")
+    return splits, notes
 
 
 def is_number(text: str) -> bool:
+    """Test a cell.
+
+    Args:
+        text: The cell.
+
+    Returns:
+        Whether Python reads it as a float.
+    """
     try:
         float(text)
     except ValueError:

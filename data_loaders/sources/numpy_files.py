@@ -12,31 +12,56 @@ from numpy.lib import format as npy
 
 from data_loaders.common.errors import UserError
 from data_loaders.sources.arrays import Array
+from data_loaders.sources.limits import refuse_too_many_rows
 from data_loaders.sources.matrices import Densified, Streamed, batch_rows
 
 
 def read_npy(path: Path) -> Iterator[Array]:
+    """Open a .npy file.
+
+    Args:
+        path: The file.
+
+    Returns:
+        Its one array.
+    """
     with path.open("rb") as file:
         shape, _, dtype = _header(file)
     if dtype.hasobject:
         raise _pickled(str(path))
+    refuse_too_many_rows(path, shape)
     yield Array(path, "", _Mapped(path, shape, dtype))
 
 
 def read_npz(path: Path) -> Iterator[Array]:
-    with zipfile.ZipFile(path) as archive:
-        members = [name for name in archive.namelist() if name.endswith(".npy")]
-        if {"format.npy", "shape.npy", "data.npy"} <= set(members):
-            from scipy.sparse import load_npz
+    """Open a .npz file.
 
-            yield Array(path, "", Densified(load_npz(path)))
-            return
-        for member in members:
-            with archive.open(member) as file:
-                shape, _, dtype = _header(file)
-            if shape or dtype.hasobject:
-                batches = partial(_member_batches, path, member)
-                yield (_Pickled if dtype.hasobject else Array)(path, member[:-4], Streamed(shape, dtype, batches))
+    Args:
+        path: The file.
+
+    Returns:
+        Its arrays, or the one sparse matrix that SciPy saved in it.
+    """
+    with zipfile.ZipFile(path) as archive:
+        headers = {name: _member_header(path, archive, name) for name in archive.namelist() if name.endswith(".npy")}
+    if {"format.npy", "shape.npy", "data.npy"} <= set(headers):
+        from scipy.sparse import load_npz
+
+        yield Array(path, "", Densified(load_npz(path)))
+        return
+    for member, (shape, dtype) in headers.items():
+        if shape or dtype.hasobject:
+            data = Streamed(shape, dtype, partial(_member_batches, path, member))
+            yield (_Pickled if dtype.hasobject else Array)(path, member.removesuffix(".npy"), data)
+
+
+def _member_header(path: Path, archive: zipfile.ZipFile, member: str) -> tuple[tuple[int, ...], np.dtype]:
+    """A member's shape and type, once it is known to be as large as they say."""
+    with archive.open(member) as file:
+        shape, _, dtype = _header(file)
+    if not dtype.hasobject and math.prod(shape) * dtype.itemsize > archive.getinfo(member).file_size:
+        raise UserError(f"{path}:{member.removesuffix('.npy')} is damaged: it is too small for its shape {shape}.")
+    return shape, dtype
 
 
 class _Mapped:
@@ -58,8 +83,11 @@ class _Pickled(Array):
     def features(self) -> Array:
         raise _pickled(str(self))
 
-    def values(self) -> np.ndarray:
+    def whole(self) -> np.ndarray:
         raise _pickled(str(self))
+
+    def scalars(self) -> None:
+        return None
 
 
 def _pickled(name: str) -> UserError:

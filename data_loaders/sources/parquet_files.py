@@ -11,14 +11,26 @@ import pyarrow.parquet as pq
 
 from data_loaders.common.errors import UserError
 from data_loaders.sources.arrays import Array, reading
+from data_loaders.sources.limits import refuse_too_many_rows
 from data_loaders.sources.matrices import Streamed, batch_rows
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+# Without a buffer a whole row group is read at once, and one row group often holds the whole file.
+_BUFFER_BYTES = 1 << 20
 
 
 def read_parquet(path: Path) -> Iterator[Array]:
+    """Open a Parquet file.
+
+    Args:
+        path: The file.
+
+    Returns:
+        An array for each column. A column of lists of numbers is a matrix.
+    """
     with pq.ParquetFile(path) as file:
         fields, rows = list(file.schema_arrow), file.metadata.num_rows
+    refuse_too_many_rows(path, [rows])
     for field in fields:
         shape: tuple[int, ...] = (rows,)
         dtype = np.dtype(object)
@@ -29,6 +41,17 @@ def read_parquet(path: Path) -> Iterator[Array]:
 
 
 class _Column(Array):
+    def scalars(self) -> pa.Array | None:
+        with reading(self), pq.ParquetFile(self.path, page_checksum_verification=True) as file:
+            kind = file.schema_arrow.field(self.key).type
+            # Bytes are most often whole image files, which would not fit in memory.
+            if pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
+                return None
+            column = file.read([self.key])[self.key].combine_chunks()
+        if pa.types.is_dictionary(column.type):
+            column = column.dictionary_decode()
+        return column.cast(pa.string()) if column.type in (pa.large_string(), pa.string_view()) else column
+
     def values(self) -> np.ndarray:
         """Lists of 0 and 1 of one length are a matrix; other lists name a row's several classes."""
         with reading(self):
@@ -45,8 +68,7 @@ class _Column(Array):
 
 
 def _batches(path: Path, name: str, rows: int) -> Iterator[pa.Array]:
-    # Buffered, as one row group often holds the whole file.
-    with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True) as file:
+    with pq.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True) as file:
         for batch in file.iter_batches(rows, columns=[name], use_threads=False):
             yield batch[name]
 

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -11,18 +12,27 @@ from typing import TextIO
 
 from data_loaders.common.errors import UserError
 from data_loaders.common.storage import Address
+from data_loaders.sources.limits import MAX_LINE_CELLS, MAX_LINE_CHARACTERS
 
 DELIMITERS = ",;\t|"
+# Titles and remarks above a header take a few lines. Looking further would only slow the refusal of other files.
 HEADER_WITHIN_LINES = 30
+# Enough of a line for the user to recognise it.
+_CHARACTERS_QUOTED = 80
 
 
 @dataclass(frozen=True)
 class Table:
+    """A table's cells, by column."""
+
     path: Path
+    """Its file."""
     columns: dict[str, list[str]]
     """Cells without surrounding space, under their header as `column_name` spells it."""
     lines: list[int]
     """The line on which each row starts, counted from 1 as an editor does."""
+    headers: dict[str, str]
+    """Each column's header as it was written."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -33,20 +43,33 @@ class Table:
         return self.columns[column_name(name)]
 
     def where(self, row: int) -> str:
+        """Locate a row for a message.
+
+        Args:
+            row: Its position, from 0.
+
+        Returns:
+            The file and the line.
+        """
         return f"{self.path}, line {self.lines[row]}"
 
 
 def read_table(path: Address, required: Sequence[str], synonyms: Mapping[str, Sequence[str]] | None = None) -> Table:
-    """Read a table whose header names the `required` columns, in any case and order.
+    """Read a table. The header decides the delimiter. Titles above it, repeats of it and blank rows are skipped.
 
-    The header decides the delimiter. Titles above it, repeats of it and blank rows are skipped.
-    `synonyms` gives other headers under which a column may stand, best first.
+    Args:
+        path: A UTF-8 text file.
+        required: The columns that the header must name, in any case and order.
+        synonyms: Per column, other headers under which it may stand, best first.
+
+    Returns:
+        All of its columns.
     """
     table = find_table(path, [required], synonyms)
     if table is None:
-        with open_text(Path(path)) as file:
-            first = next((line.strip() for line in file if line.strip()), "")
-        found = f"It starts with {first[:80]!r}." if first else "It is empty."
+        with open_lines(Path(path).expanduser()) as lines:
+            first = next((line.strip() for line in lines if line.strip()), "")
+        found = f"It starts with {first[:_CHARACTERS_QUOTED]!r}." if first else "It is empty."
         raise UserError(f"{path} needs a header row with the columns: {', '.join(required)}. {found}")
     return table
 
@@ -54,12 +77,21 @@ def read_table(path: Address, required: Sequence[str], synonyms: Mapping[str, Se
 def find_table(
     path: Address, headers: Collection[Sequence[str]], synonyms: Mapping[str, Sequence[str]] | None = None
 ) -> Table | None:
-    """As `read_table`, under the first row that holds all the names of one of `headers`; None if no row does."""
+    """Read a file as `read_table` does, if it is a table.
+
+    Args:
+        path: A UTF-8 text file.
+        headers: Alternative sets of columns. The first row that names all of one set is the header.
+        synonyms: Per column, other headers under which it may stand, best first.
+
+    Returns:
+        The table, or None if no row is such a header.
+    """
     path = Path(path).expanduser()
-    with open_text(path) as file:
+    with open_lines(path) as file:
         head = list(itertools.islice(file, HEADER_WITHIN_LINES))
         for number, line in enumerate(head, start=1):
-            # The delimiter that gives the most cells goes first: a header of one word fits them all.
+            # The delimiter that gives the most cells is tried first, because a header of one word fits them all.
             for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
                 names = _header_names(line, delimiter, synonyms or {})
                 if any(set(map(column_name, header)) <= set(names) for header in headers):
@@ -69,29 +101,71 @@ def find_table(
 
 
 def column_name(header: str) -> str:
+    """Spell a header in the one way under which it is looked up.
+
+    Args:
+        header: The header as it was written.
+
+    Returns:
+        It in lower case, with an underscore between words.
+    """
     return re.sub(r"[\s_-]+", "_", header.strip().lower())
 
 
 def split_key(argument: Address) -> tuple[Path, str | None]:
-    """The parts of `FILE[:KEY]`. A file whose own name holds a colon is taken whole."""
+    """Take `FILE[:KEY]` apart. A file whose own name holds a colon is taken whole.
+
+    Args:
+        argument: What the user typed.
+
+    Returns:
+        The file, and the key if there is one.
+    """
     whole = Path(argument).expanduser()
     file, _, key = str(whole).rpartition(":")
     return (whole, None) if whole.exists() or not file else (Path(file), key or None)
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
+def open_lines(path: Path) -> Iterator[Iterator[str]]:
+    """Open a user's text file. Every reader of text goes through here, so that all refuse an oversized line.
+
+    Args:
+        path: A UTF-8 text file.
+
+    Returns:
+        Its lines, with their line ends.
+    """
     if not path.is_file():
         raise UserError(f"There is no file at {path}.")
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            yield file
+            yield _bounded_lines(path, file)
     except UnicodeDecodeError:
         raise UserError(f'{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, "CSV UTF-8").') from None
 
 
+def _bounded_lines(path: Path, file: TextIO) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), start=1):
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise UserError(f"{path}, line {number} is longer than the limit of {MAX_LINE_CHARACTERS:,} characters.")
+        if len(line) > MAX_LINE_CELLS and max(map(line.count, DELIMITERS)) >= MAX_LINE_CELLS:
+            raise UserError(f"{path}, line {number} has more cells than the limit of {MAX_LINE_CELLS:,}.")
+        yield line
+
+
 def read_records(path: Path, lines: Iterator[str], delimiter: str, first_line: int) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are not blank, each with the line on which it starts."""
+    """Parse lines as CSV.
+
+    Args:
+        path: Names the file in messages.
+        lines: The lines, with their line ends.
+        delimiter: What separates cells.
+        first_line: The number of the first of them.
+
+    Returns:
+        The cells of each row that is not blank, with the line on which it starts.
+    """
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = first_line
     try:
@@ -101,6 +175,11 @@ def read_records(path: Path, lines: Iterator[str], delimiter: str, first_line: i
                 yield line, cells
             line = first_line + reader.line_num
     except csv.Error as error:
+        if "field limit" in str(error):
+            raise UserError(
+                f"{path}, line {line}: a cell is longer than the limit of {csv.field_size_limit():,} characters, "
+                "or a quotation mark is never closed."
+            ) from None
         raise UserError(f"{path}, line {line}: a quotation mark is misplaced or never closed ({error}).") from None
 
 
@@ -117,10 +196,10 @@ def _header_names(line: str, delimiter: str, synonyms: Mapping[str, Sequence[str
 def _collect(path: Path, names: list[str], records: Iterator[tuple[int, list[str]]]) -> Table:
     header_line, header = next(records)
     positions = {name: position for position, name in enumerate(names) if name}
-    if repeated := [name for name in positions if names.count(name) > 1]:
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise UserError(f"{path}, line {header_line}: two columns are named {repeated[0]!r}.")
     width = max(positions.values()) + 1
-    table = Table(path, {name: [] for name in positions}, [])
+    table = Table(path, {name: [] for name in positions}, [], {name: header[positions[name]] for name in positions})
     for line, cells in records:
         if cells == header:
             continue

@@ -6,16 +6,42 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from data_loaders.common.errors import UserError
 from data_loaders.sources.arrays import Array
+from data_loaders.sources.cell_types import typed_column
 from data_loaders.sources.names import COLUMN_SYNONYMS, class_names, is_number
-from data_loaders.sources.tables import Table, find_table, open_text, read_records
+from data_loaders.sources.tables import Table, column_name, find_table, open_lines, read_records
 from data_loaders.sources.text_matrices import read_text_matrix
 
-_ROLES = ("label", "id", "split")
+_ROLES = ("label", "id", "split", "text_row")
 _NUMBERS = re.compile(r"[-+]?\d[-+\d.,|eE]*|nan", re.IGNORECASE)
-_SYNONYMS = {role: COLUMN_SYNONYMS[role] for role in _ROLES}
+_SYNONYMS = {role: COLUMN_SYNONYMS.get(role, []) for role in _ROLES}
+
+
+class TableColumn(Array):
+    """One column of a table, as strings.
+
+    Args:
+        table: The table.
+        name: The column's header, in any case.
+    """
+
+    def __init__(self, table: Table, name: str) -> None:
+        super().__init__(table.path, name, np.array(table[name], dtype=object), table.lines)
+        self._table = table
+
+    @property
+    def title(self) -> str:
+        return self._table.headers[column_name(self.key)]
+
+    def scalars(self) -> pa.Array:
+        return typed_column(self._table[self.key])
+
+    def siblings(self) -> list[Array]:
+        """All columns of its table."""
+        return [TableColumn(self._table, name) for name in self._table.columns]
 
 
 class TextFile(Array):
@@ -37,7 +63,7 @@ class TextFile(Array):
             if role == "label" and role not in names:
                 raise UserError(f"Name the column of labels, as in {self.path}:COLUMN. Found: {', '.join(names)}.")
             name = role if role in names else names[0 if role == "id" else -1]
-            return None if (role, name) == ("id", "label") else table_column(table, name)
+            return None if (role, name) == ("id", "label") else TableColumn(table, name)
         lines, cells = self._list
         if role == "label":
             return Array(self.path, "", self._label_cells(cells), lines)
@@ -47,6 +73,7 @@ class TextFile(Array):
 
     @cached_property
     def table(self) -> Table | None:
+        """The file as a table, if it has a header that names a label, an id, a split or `text_row`."""
         return find_table(self.path, [[role] for role in _ROLES], _SYNONYMS)
 
     @cached_property
@@ -75,21 +102,25 @@ class TextFile(Array):
 
 
 def read_text(path: Path) -> Iterator[Array]:
+    """List the arrays of a text file.
+
+    Args:
+        path: The file.
+
+    Returns:
+        The whole file, and each column if it is a CSV or TSV table.
+    """
     file = TextFile(path)
     yield file
-    # Other text files are left unread: a folder's notes and licences are none of our business.
+    # Other text files are read only if a layout names them, because a folder may also hold notes and licences.
     if path.suffix.lower() in (".csv", ".tsv") and file.table:
-        yield from (table_column(file.table, name) for name in file.table.columns)
-
-
-def table_column(table: Table, name: str) -> Array:
-    return Array(table.path, name, np.array(table[name], dtype=object), table.lines)
+        yield from (TableColumn(file.table, name) for name in file.table.columns)
 
 
 def _split_lines(path: Path) -> dict[int, list[str]]:
-    """Each line's cells. Spaces part cells only before a numeric label, as class names may hold them too."""
-    with open_text(path) as file:
-        lines = file.readlines()
+    """Each line's cells. Spaces separate cells only before a numeric label, as class names may hold them too."""
+    with open_lines(path) as file:
+        lines = list(file)
     filled = {number: line.strip() for number, line in enumerate(lines, start=1) if line.strip()}
     for delimiter in "\t;,":
         if _most([delimiter in line for line in lines if line.strip()]):

@@ -11,14 +11,24 @@ from data_loaders.common.errors import UserError
 from data_loaders.sources.arrays import Array
 from data_loaders.sources.matrices import Streamed, batch_rows
 from data_loaders.sources.names import COLUMN_SYNONYMS, is_number
-from data_loaders.sources.tables import column_name, open_text
+from data_loaders.sources.tables import column_name, open_lines
 
 _NOT_FEATURES = {name for column in ("id", "label", "split") for name in (column, *COLUMN_SYNONYMS[column])}
 _QUOTED_DECIMAL = re.compile(r'"(-?\d+),(\d[-+\deE]*)"')
+# Enough of a cell for the user to recognise it.
+_CHARACTERS_QUOTED = 40
 _CONTENT = re.compile(r'[^\s,;"]')
 
 
 def read_text_matrix(path: Path) -> Array:
+    """Open a text file of numbers. Its first vector shows what separates them.
+
+    Args:
+        path: The file, which may have a title and a header above the numbers.
+
+    Returns:
+        The matrix, which is parsed as its rows are asked for.
+    """
     first_line, sample = _first_vector(path)
     to_spaces = _separators(sample)
     line_numbers = [number for number, _ in _lines(path, first_line)]
@@ -33,7 +43,7 @@ def read_text_matrix(path: Path) -> Array:
 
 
 def _lines(path: Path, first_line: int = 1) -> Iterator[tuple[int, str]]:
-    with open_text(path) as file:
+    with open_lines(path) as file:
         for number, line in enumerate(file, start=1):
             if number >= first_line and _CONTENT.search(line) and not line.startswith("# "):
                 yield number, line
@@ -57,7 +67,7 @@ def _first_vector(path: Path) -> tuple[int, str]:
 
 
 def _separators(sample: str) -> Callable[[str], str]:
-    """A comma is a decimal point between quotation marks, or where something else parts the numbers."""
+    """A comma is a decimal point between quotation marks, or where something else separates the numbers."""
     if re.search(r'\d"?[;\s]+"?[-+\d]', sample.strip()):
         return lambda line: line.replace(",", ".").replace(";", " ").replace('"', " ")
     return lambda line: _QUOTED_DECIMAL.sub(r"\1.\2", line).replace(",", " ").replace('"', " ")
@@ -70,7 +80,7 @@ def _parse(path: Path, lines: dict[int, str], width: int, first_line: int) -> np
         for number, line in lines.items():
             cells = line.split()
             if wrong := [cell for cell in cells if not is_number(cell)]:
-                raise UserError(f"{path}, line {number}: {wrong[0][:40]!r} is not a number.") from None
+                raise UserError(f"{path}, line {number}: {wrong[0][:_CHARACTERS_QUOTED]!r} is not a number.") from None
             if len(cells) != width:
                 raise UserError(
                     f"{path}, line {number} has {len(cells)} values, and line {first_line} has {width}."

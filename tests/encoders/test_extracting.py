@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -41,7 +42,9 @@ def test_captions_are_pooled_as_the_manifest_records(tiny_models, caption_table,
     np.testing.assert_allclose(np.stack(rows.image), images.encode(list(rows.path)), atol=1e-5)
     for file, captions in pd.read_csv(caption_table).groupby("image"):
         row = rows.loc[file.removesuffix(".jpg")]
-        mean = np.mean([texts.encode([caption])[0] for caption in captions.text], axis=0)
+        vectors = [texts.encode([caption])[0] for caption in captions.text]
+        np.testing.assert_allclose(np.stack(row.text_vectors), vectors, atol=1e-5)
+        mean = np.mean(vectors, axis=0)
         np.testing.assert_allclose(row.text, mean / np.linalg.norm(mean), atol=1e-5)
         assert (row.caption, row.label, row.path) == (
             "\n".join(captions.text),
@@ -57,6 +60,29 @@ def test_splitting_anew_keeps_encoders_captions_and_paths(run, tmp_path):
     assert second.encoders == first.encoders
     assert not before.split.equals(after.split)
     pd.testing.assert_frame_equal(before.drop(columns="split"), after.drop(columns="split"))
+
+
+def test_images_without_text_and_the_tables_other_columns_are_kept(run, caption_table, tmp_path):
+    table = pd.read_csv(caption_table).rename(columns={"label": "Kind"})
+    number = table.image.str[:-4].astype(int)
+    # The first image, which the trial encoding would take, and more than a chunk of others have no text.
+    lacking = {number[0], *number.unique()[10:20]}
+    table.assign(text=table.text.mask(number.isin(lacking), ""), number=number).to_csv(caption_table, index=False)
+    summary = run(tmp_path / "out", text_encoder="bag-of-words", device="cpu")
+    assert (summary.splits, summary.without_text) == ({"train": 24, "val": 3, "test": 3}, 11)
+    assert (summary.columns, summary.classes) == (["caption", "path", "Kind", "number"], [])
+
+    rows, texts = rows_of(tmp_path / "out"), load_encoder(summary.encoders["text"])
+    assert rows.number.tolist() == list(map(int, rows.index))
+    assert set(rows.number[rows.text_count == 0]) == lacking
+    for row in rows[rows.text_count > 0].itertuples():
+        np.testing.assert_allclose(np.stack(row.text_vectors), texts.encode(row.caption.splitlines()), atol=1e-6)
+
+
+def test_a_gpu_that_is_asked_for_and_missing_is_refused(caption_table, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    result = CliRunner().invoke(app, ["extract", str(caption_table), "--out", str(tmp_path / "out"), "--device=gpu"])
+    assert isinstance(result.exception, UserError) and "finds no CUDA GPU" in str(result.exception)
 
 
 def test_the_vocabulary_comes_from_training_rows_only(run, caption_table, tmp_path):

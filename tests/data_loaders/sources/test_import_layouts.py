@@ -143,10 +143,11 @@ def test_unpaired_rows_are_paired_only_when_asked(tmp_path):
     scipy.io.savemat(tmp_path / "f.mat", variables | {key: variables[key][:1:-1] for key in ("T_te_BOW", "teTxtCat")})
     summary = import_dataset(tmp_path / "f.mat", tmp_path / "out", pair_within_class=True)
     stored = read_back(tmp_path / "out")
-    text_class, text_row = np.stack(stored.text).T
-    assert (text_class == ROWS.label[positions(stored)]).all()
-    assert len(set(text_row)) == 58
-    assert ((text_row >= 48) == (stored.split == "test")).all()
+    with_text = stored[stored.text_count == 1]
+    text_class, text_row = np.stack(with_text.text).T
+    assert (text_class == ROWS.label[positions(with_text)]).all()
+    assert (len(stored), len(set(text_row))) == (60, 58)
+    assert ((text_row >= 48) == (with_text.split == "test")).all()
     assert "2 images and 0 texts had no partner" in summary.notes[1]
 
 

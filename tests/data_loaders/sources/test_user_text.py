@@ -63,9 +63,8 @@ def test_any_way_of_saving_a_table_gives_its_cells(
         ("image,text,label\na.jpg,x,cat\nb.jpg,cut o", "line 3 has 2 cells"),
         ("image,text,label\na.jpg,x,cat\na.jpg,y,dog\n", "line 3: a.jpg has the label 'dog' here and 'cat' on line 2"),
         ("image,text,split\na.jpg,x,train\n./a.jpg,y,test\n", "has the split 'test' here and 'train' on line 2"),
-        ("image,text,label\na.jpg,,cat\n", "line 2: the image has no text"),
+        ("image,text,label\na.jpg,,cat\n", "no image has a text"),
         ("image,text,label\n,x,cat\n", "line 2: the image cell is empty"),
-        ("image,text,species\na.jpg,x,cat\n", "name it 'label': species"),
         ("id,image,text\n1,a.jpg,x\n1,b.jpg,y\n", "line 3: the id '1' is already"),
     ],
 )
@@ -167,8 +166,38 @@ def test_class_folders(tmp_path, images, texts, splits):
     assert (collection.splits if splits is None else collection.splits.tolist()) == splits
 
     (tmp_path / f"{texts}bus/1.txt").unlink()
-    with pytest.raises(UserError, match=r"bus/1.JPG has no 1.txt"):
+    assert read_class_folders(tmp_path).captions == [[], ["A train.", "Red."]]
+    saved(tmp_path, "\n", f"{texts}train/1.txt")
+    with pytest.raises(UserError, match=r"No image has a text: .*bus/1.JPG, for one, has no 1.txt"):
         read_class_folders(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("folders", "splits"), [(["gallery", "gallery"], None), (["gallery", "query"], ["database", "test"])]
+)
+def test_a_folder_is_a_database_only_beside_another_split(tmp_path, folders, splits):
+    for folder, name in zip(folders, ["bus", "car"], strict=True):
+        saved(tmp_path, "", f"{folder}/{name}/1.jpg")
+        saved(tmp_path, "Red.", f"{folder}/{name}/1.txt")
+    collection = read_class_folders(tmp_path)
+    assert collection.labels.names() == [["bus"], ["car"]]
+    assert (collection.splits if splits is None else collection.splits.tolist()) == splits
+
+
+def test_a_caption_tables_other_columns_are_kept_by_image_or_by_caption(tmp_path):
+    content = (
+        "image,text,Unit Price,zip,rater,caption\n"
+        "a.jpg,x,,007,1,p\na.jpg,,2.5,007,2,p\na.jpg,y,2.5,007,3,p\nb.jpg,,3,12,4,\n"
+    )
+    collection = read_caption_table(saved(tmp_path, content))
+    assert collection.captions == [["x", "y"], []]
+    assert {name: column.to_pylist() for name, column in collection.columns.items()} == {
+        "Unit Price": [2.5, 3.0],
+        "zip": ["007", "12"],
+        "rater": [[1, 3], []],
+        "user_caption": ["p", None],
+    }
+    assert "no classes. Its other columns were kept: Unit Price, zip, rater, caption." in collection.notes[0]
 
 
 def test_a_word_among_numbered_labels_does_not_become_a_class(tmp_path):

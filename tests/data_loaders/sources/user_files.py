@@ -10,7 +10,7 @@ import pandas as pd
 import scipy.io
 import scipy.sparse
 
-SPLIT_ORDER = ("train", "val", "test")
+SPLIT_ORDER = ("train", "val", "test", "database")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,32 @@
+"""The type of a table's column, which the table itself does not state."""
+
+import re
+from collections.abc import Callable, Sequence
+
+import pyarrow as pa
+
+# A leading zero marks a code, such as a postcode. So do more digits than an int64 or a float64 is sure to hold.
+_INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,17})")
+_DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?(e[-+][0-9]{1,2})?", re.IGNORECASE)
+_BOOLEAN = re.compile(r"true|false", re.IGNORECASE)
+_TYPES: list[tuple[re.Pattern[str], Callable[[str], object]]] = [
+    (_INTEGER, int),
+    (_DECIMAL, float),
+    (_BOOLEAN, lambda cell: cell.lower() == "true"),
+]
+
+
+def typed_column(cells: Sequence[str]) -> pa.Array:
+    """Give a column the type that all of its filled cells plainly have.
+
+    Args:
+        cells: The column as it was written.
+
+    Returns:
+        Integers, floats or booleans, and otherwise the strings as they are. An empty cell is null.
+    """
+    filled = set(cells) - {""}
+    for pattern, convert in _TYPES:
+        if filled and all(map(pattern.fullmatch, filled)):
+            return pa.array([convert(cell) if cell else None for cell in cells])
+    return pa.array([cell or None for cell in cells], pa.string())
