@@ -1,3 +1,5 @@
+"""`csan compare`."""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated, Literal

@@ -24,6 +24,7 @@ Register = Annotated[str | None, typer.Option(metavar="NAME", help="Registered m
 
 
 def parse_assignments(assignments: list[str] | None) -> dict[str, str]:
+    """Turns the values of `--set KEY=VALUE` into a mapping."""
     settings = {}
     for assignment in assignments or []:
         key, is_pair, value = assignment.partition("=")
@@ -34,6 +35,7 @@ def parse_assignments(assignments: list[str] | None) -> dict[str, str]:
 
 
 def parse_workers(text: str | None) -> tuple[int, int] | None:
+    """Turns the value of `--workers`, a number or a range, into the fewest and the most workers."""
     if text is None:
         return None
     if not (match := re.fullmatch(r"\s*(\d+)\s*(?:[-:,]\s*(\d+)\s*)?", text)):

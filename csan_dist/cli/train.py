@@ -1,3 +1,5 @@
+"""`csan train`."""
+
 from __future__ import annotations
 
 import sys
@@ -74,12 +76,14 @@ class _Progress:
 
 
 def describe(result: TrainResult, storage: str | None) -> str:
+    """The result as the command prints it."""
     resumed = f", resumed after epoch {result.resumed_from_epoch}" if result.resumed_from_epoch else ""
     heading = f"{result.name}: best epoch {result.best_epoch} of {len(result.history)}{resumed}"
     return f"{heading}\n{describe_model(result, storage)}"
 
 
 def describe_model(result: TrainResult | TuneResult, storage: str | None) -> str:
+    """A model's scores, and where it was saved and registered."""
     splits = {"val": result.val} | ({"test": result.test} if result.test else {})
     lines = ["", score_table(splits), "", f"Model       {result.model}"]
     if result.model_uri:

@@ -1,3 +1,5 @@
+"""`csan tune`."""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated
@@ -53,6 +55,7 @@ def command(
 
 
 def describe(result: TuneResult, storage: str | None) -> str:
+    """The result as the command prints it."""
     start = "failed" if result.starting_val_map is None else f"had val MAP {result.starting_val_map:.4f}"
     return "\n".join(
         [

@@ -10,7 +10,7 @@ from typing import Any
 import ray
 from ray._private import ray_constants
 from ray._private.utils import read_ray_address
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 _IMPORT_TIME_SWITCHES = (
     # While this is on, Ray finds its address through a public DNS address and listens on every interface.

@@ -16,28 +16,41 @@ from data_loaders.common.errors import UserError, unknown
 from data_loaders.common.storage import Address
 
 MOST_TRIALS = 10_000
+"""Far more than a search needs, and few enough that listing the trials' folders stays quick."""
 _DEFAULT = Path(__file__).with_name("default.yaml")
 _KINDS = ("grid", "choice", "uniform", "log")
 
 
 class Dimension(BaseModel, frozen=True):
+    """How one setting is searched."""
+
     kind: Literal["grid", "choice", "uniform", "log"]
+    """A grid tries every value in turn. The others leave the choice to Optuna."""
     values: list[Any]
     """The options, or a range's two ends, in the setting's own type."""
 
 
 class Campaign(BaseModel, frozen=True, extra="forbid"):
+    """The content of a campaign file."""
+
     method: str = "csan"
+    """The method of every trial."""
     recipe: str = "default"
+    """The recipe that the settings start from."""
     settings: dict[str, Any] = {}
+    """Values that replace the recipe's."""
     search: dict[str, Dimension]
+    """The settings to search, by name."""
     trials: Annotated[int, Field(ge=1, le=MOST_TRIALS)] | None = None
+    """The most trials to run."""
     seconds: Annotated[float, Field(gt=0)] | None = None
-    """No trial starts after this long."""
+    """No trial is handed to Ray after this long."""
     prune: bool = True
+    """Whether ASHA stops unpromising trials early."""
     workers: Annotated[int, Field(ge=1)] = 1
-    """Of each trial."""
+    """The Ray workers of each trial."""
     gpu_share: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The share of a GPU that a one-worker trial reserves."""
 
     def grid(self) -> list[dict[str, Any]]:
         """Every combination of the grid dimensions; one empty point if there are none."""
@@ -46,11 +59,21 @@ class Campaign(BaseModel, frozen=True, extra="forbid"):
 
     @property
     def is_grid(self) -> bool:
+        """Whether every dimension is a grid, so that the search ends by itself."""
         return all(dimension.kind == "grid" for dimension in self.search.values())
 
 
 def load_campaign(file: Address | None, overrides: Mapping[str, Any], settings: Mapping[str, Any]) -> Campaign:
-    """Read and check a campaign, with what the command line changes in it."""
+    """Reads and checks a campaign.
+
+    Args:
+        file: The campaign file, or None for the built-in one.
+        overrides: Values that replace the file's top-level ones, unless they are None.
+        settings: Values that replace those under `settings:`.
+
+    Returns:
+        The campaign, with each searched value in its setting's own type.
+    """
     content = read_yaml(file or _DEFAULT) | {key: value for key, value in overrides.items() if value is not None}
     for key in content:
         if key not in Campaign.model_fields:

@@ -17,17 +17,24 @@ MEASURES = {
     "map50_t2i": "T2I@50",
     "map50": "Mean@50",
 }
+"""The figures on test that a row has, each with its column heading."""
 _RESAMPLES = 2000
+"""The usual number for a bootstrap interval: 50 resamples lie beyond each of its ends."""
 
 
 class Row(BaseModel, frozen=True):
+    """One method's figures on one dataset."""
+
     dataset: str
+    """The dataset's name."""
     method: str
+    """The method, with its recipe or the term that it leaves out."""
     runs: int
+    """The number of seeds times the number of folds."""
     failed: int
-    """With any failed run a row has no figures: a mean of the survivors would flatter it."""
+    """How many runs failed. If any did, the row has no figures, since a mean of the others would flatter it."""
     mean: dict[str, float] = {}
-    """Of each of MEASURES on test, of `val_map` and of `seconds`."""
+    """The mean over the runs of each of `MEASURES`, of `val_map` and of `seconds`."""
     deviation: dict[str, float] = {}
     """The sample standard deviation, where there are several runs."""
     gap: tuple[float, float, float] | None = None
@@ -35,18 +42,24 @@ class Row(BaseModel, frozen=True):
 
 
 class Comparison(BaseModel, frozen=True):
+    """What `compare` returns."""
+
     name: str
+    """The comparison's name, which continues it when given again."""
     run_id: str | None
+    """The MLflow run. None until the comparison has reached MLflow."""
     rows: list[Row]
+    """A row for each dataset and method."""
 
 
 def run_name(spec: ComparisonSpec, dataset: str, variant: str, fold: int, seed: int) -> str:
-    """Led by positions, since two titles may have the same plain form."""
+    """The name of one run's folder. It starts with indices, because two titles may simplify to the same text."""
     position = f"{list(spec.datasets).index(dataset)}.{list(spec.variants).index(variant)}"
     return f"{position}-{plain_name(dataset)[-40:]}-{plain_name(variant)}-fold{fold}-seed{seed}"
 
 
 def summarise(folder: RunFolder) -> Comparison:
+    """Works out a comparison's table from the runs in its folder."""
     spec, mirrored = folder.spec(), folder.mirrored()
     assert isinstance(spec, ComparisonSpec)
     rows = []
