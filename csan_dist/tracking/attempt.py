@@ -1,9 +1,10 @@
-"""One go at a run of any kind."""
+"""One attempt at a run of any kind: its first start, or a later one under the same name."""
 
 import logging
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import TypeVar
 
 from csan_dist.tracking.folder import RunFolder
@@ -11,6 +12,7 @@ from csan_dist.tracking.lease import hold
 from csan_dist.tracking.mirror import mirroring
 from csan_dist.tracking.records import Outcome, Spec
 from csan_dist.tracking.store import Store
+from data_loaders.common import partials
 from data_loaders.common.errors import redact
 
 logger = logging.getLogger(__name__)
@@ -29,17 +31,27 @@ def attempt(
     experiment: str | None,
     register: str | None = None,
 ) -> Iterator[tuple[bool, Cluster | None]]:
-    """Hold the folder, mirror it to MLflow, and record a failure. Yields whether work is due, and where it runs.
+    """Holds a run's folder for the length of a block, mirrors it to MLflow, and records the block's failure.
 
-    The cluster is only entered if there is work left to do, and before anything is written.
-    `experiment` and `register` are the names that the user gave, if any.
+    Args:
+        folder: The run. One that exists with other settings is refused.
+        wanted: What the user asked for.
+        store: The MLflow store, if there is one.
+        cluster: Connects to Ray. It is entered only if there is work left to do, and before anything is written.
+        experiment: The experiment's name, if the user gave one.
+        register: The registered model's name, if the user gave one.
+
+    Yields:
+        Whether the run is unfinished, and what `cluster` gave if it was entered.
     """
     folder.refuse_other_than(wanted)
     with ExitStack() as stack:
         placement = (
             stack.enter_context(cluster) if cluster and not (folder.has_model() or folder.is_finished()) else None
         )
-        stack.enter_context(hold(folder.location))
+        lease = stack.enter_context(hold(folder.location))
+        if folder.location.is_local:
+            partials.remove_within(Path(folder.location.path))
         folder.adopt(wanted)
         folder.rename(experiment, register)
         is_due = not folder.is_finished()
@@ -52,6 +64,7 @@ def attempt(
         except BaseException as error:
             failed, cause = isinstance(error, Exception), redact(str(error)) or None
             with suppress(OSError):  # The cause may be the storage itself.
-                if not folder.is_finished():
+                # After a takeover, the outcome is the new holder's to write.
+                if lease.is_held() and not folder.is_finished():
                     folder.set_outcome(Outcome(status="FAILED" if failed else "KILLED", time=time.time(), error=cause))
             raise

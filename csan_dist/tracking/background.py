@@ -7,7 +7,12 @@ from contextlib import contextmanager
 
 @contextmanager
 def in_background(work: Callable[[threading.Event], None], patience: float | None = None) -> Iterator[None]:
-    """`work` is told by its event that the block has ended, and then has `patience` seconds to finish."""
+    """Runs a function in a thread while the block runs.
+
+    Args:
+        work: The function. It is given an event, which is set when the block ends.
+        patience: The most seconds to wait for it after that. With None there is no limit.
+    """
     ended = threading.Event()
     thread = threading.Thread(target=work, args=[ended], daemon=True)
     thread.start()

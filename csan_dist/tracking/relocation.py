@@ -15,10 +15,15 @@ _PATH_COLUMNS = [
 
 
 def follow_move(database: Path, new: str) -> None:
-    """Only experiments whose runs' files now lie beside the database are changed."""
+    """Points the database at the artifacts beside it. Only experiments whose runs' files lie there are changed.
+
+    Args:
+        database: The SQLite file.
+        new: The path or URI of the artifact folder beside it.
+    """
     if not database.with_name(ARTIFACTS).is_dir():
         return
-    # The database may be read-only, or not have its tables yet.
+    # The database may be read-only.
     with suppress(sqlite3.OperationalError), closing(sqlite3.connect(database)) as connection, connection:
         elsewhere = connection.execute(
             "SELECT artifact_location, run_uuid FROM experiments JOIN runs USING (experiment_id) "

@@ -1,9 +1,11 @@
-"""The one error type for mistakes that the user can mend."""
+"""The one error type for mistakes that the user can mend, and helpers that word its messages."""
 
 import difflib
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+
+_MAX_QUOTED_CHARACTERS = 400  # A few lines of a terminal. A server may answer with a whole page in one line.
 
 
 class UserError(Exception):
@@ -11,7 +13,13 @@ class UserError(Exception):
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
-    """The refusal of a misspelt name, with the nearest known one."""
+    """The error for a misspelt name, which suggests the nearest known one.
+
+    Args:
+        kind: What is named, such as "method".
+        name: What the user gave.
+        known: The valid names.
+    """
     names = sorted(known)
     nearest = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
@@ -19,19 +27,31 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
 
 
 def redact(text: str) -> str:
-    """Drop the `user:password@` part of every URI in the text, and any password in its query."""
+    """Drops the `user:password@` part of every URI in a text, and any password in a URI's query.
+
+    Args:
+        text: Something that is to be printed or stored.
+    """
     text = re.sub(r"(?i)([?&]password=)[^&\s]*", r"\1...", text)
     return re.sub(r"(?<=://)(?:[^\s/:@]*:\S*|[^\s/]*)@", "", text)
 
 
 def first_line(error: BaseException) -> str:
-    """Of a library's error, to quote in ours."""
-    return redact(str(error).strip().partition("\n")[0])[:400]
+    """The start of a library's message, without credentials, to quote in ours.
+
+    Args:
+        error: The library's exception.
+    """
+    return redact(str(error).strip().partition("\n")[0])[:_MAX_QUOTED_CHARACTERS]
 
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Wraps the imports that only one of the project's extras satisfies."""
+    """Turns a failed import in the block into advice on what to install.
+
+    Args:
+        extra: The project's extra that has the imported packages.
+    """
     try:
         yield
     except ModuleNotFoundError as error:
@@ -41,6 +61,14 @@ def needs_extra(extra: str) -> Iterator[None]:
 
 
 def whole_number(what: str, value: object, least: int, most: int) -> int:
+    """Reads a whole number, and refuses anything else.
+
+    Args:
+        what: Its name, for the message.
+        value: The number, or its digits as text.
+        least: The smallest that is allowed.
+        most: The largest that is allowed.
+    """
     if not (re.fullmatch(r"-?\d{1,20}", str(value)) and least <= int(str(value)) <= most):
         raise UserError(f"{what} must be a whole number from {least:,} to {most:,}, not {value}.")
     return int(str(value))
