@@ -128,9 +128,26 @@ class Location:
         """When this file was last written, in seconds since 1970."""
         return float(self.filesystem.get_file_info(self.path).mtime_ns / 1e9)
 
+    def size(self) -> int:
+        """This file's size in bytes."""
+        return int(self.filesystem.get_file_info(self.path).size)
+
+    def version(self) -> str | None:
+        """A text that changes when this file does, even if its size stays the same. It is None if there is no file."""
+        try:
+            if self.is_local:
+                status = Path(self.path).stat()
+                return f"{status.st_ino} {status.st_mtime_ns} {status.st_size}"
+            with self.open() as file:
+                metadata = file.metadata()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        # Not the time of writing, which S3 gives only to the second.
+        return str(metadata["ETag" if self.scheme == "s3" else "generation"].decode())
+
     def names(self) -> list[str]:
         """What this folder holds, sorted, without writes in progress. It is empty if the folder does not exist."""
-        return sorted(entry.base_name for entry in self._entries() if not partials.Partial.named(entry.base_name))
+        return sorted(name for name in self._names_in(self._entries()) if not partials.Partial.named(name))
 
     def open(self) -> pa.NativeFile:
         """Opens the file for reading at any position."""
@@ -255,7 +272,7 @@ class Location:
         if self.is_local:
             return False
         entries = self._entries()
-        markers = [marker for entry in entries if (marker := partials.Partial.named(entry.base_name))]
+        markers = filter(None, map(partials.Partial.named, self._names_in(entries)))
         last_write = max((entry.mtime_ns / 1e9 for entry in entries if entry.is_file), default=time.time())
         is_idle = time.time() - last_write > partials.IDLE_FOLDER_SECONDS
         # Only this folder's own marker counts: a copy of a local folder may hold the partials of other targets.
@@ -269,7 +286,13 @@ class Location:
         return path.with_name(partials.partial_name(path.name))
 
     def _entries(self) -> list[fs.FileInfo]:
-        return list(self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True)))
+        # On Google's store, Arrow leaves out a subfolder that exists only as a part of its files' names.
+        selector = fs.FileSelector(self.path, allow_not_found=True, recursive=self.scheme == "gs")
+        return list(self.filesystem.get_file_info(selector))
+
+    def _names_in(self, entries: list[fs.FileInfo]) -> set[str]:
+        """The first part of each entry's path below this folder."""
+        return {entry.path.removeprefix(self.path).lstrip("/").partition("/")[0] for entry in entries}
 
     def _upload(self, content: Iterable[bytes | memoryview]) -> None:
         with self.filesystem.open_output_stream(self.path, compression=None) as stream:

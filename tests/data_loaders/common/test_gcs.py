@@ -24,6 +24,15 @@ def test_deleting_what_is_not_there_is_no_error(new_address):
         target.read()
 
 
+def test_a_folder_lists_its_subfolders_and_counts_as_occupied_by_them(new_address):
+    target = Location.of(new_address)
+    (target / "a" / "b" / "file").write(b"x")
+    with pytest.raises(csan_dist.UserError, match="already exists"):
+        target.refuse_if_occupied()
+    (target / "file").write(b"x")
+    assert target.names() == ["a", "file"]
+
+
 def test_ctrl_c_does_not_publish_a_part_of_an_object(gcs):
     real = Location.of(gcs("interrupted"))
 
