@@ -1,4 +1,4 @@
-"""Holds the arguments of the public functions to their annotations."""
+"""Checks the arguments of the public functions against their type annotations."""
 
 import functools
 import inspect
@@ -15,7 +15,11 @@ Result = TypeVar("Result")
 
 
 def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """A value of the wrong type is refused by its argument's name, before any work."""
+    """A decorator that refuses a value of the wrong type before any work, with a `UserError` that names the argument.
+
+    Args:
+        function: A function whose parameters all have annotations.
+    """
     validated = validate_call(config={"arbitrary_types_allowed": True})(function)
 
     @functools.wraps(function)
@@ -25,7 +29,7 @@ def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
             return validated(*arguments, **options)
         except ValidationError as error:
             if error.title != function.__name__:
-                raise
+                raise  # It comes from inside the function, and not from its arguments.
             problem = error.errors()[0]
             name = place if isinstance(place := problem["loc"][0], str) else list(given)[place]
             shown = reprlib.repr(redact(value) if isinstance(value := given[name], str) else value)

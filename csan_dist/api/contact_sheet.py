@@ -10,16 +10,22 @@ from csan_dist.searching.index import Hit, Results
 from data_loaders.common.errors import UserError
 from data_loaders.common.storage import Address
 
-MOST_CARDS = 2000
+MAX_CARDS = 2000  # Each card embeds a thumbnail, so a page of more would be slow to open.
 
 
 @checked
 def contact_sheet(results: Results, out: Address, *, title: str = "Search results") -> None:
-    """Write the page to a new file."""
+    """Writes search results as one HTML page.
+
+    Args:
+        results: What a search returned.
+        out: The path or URI of a new file.
+        title: The page's title.
+    """
     target = require_persistent(out)
     target.refuse_unless_new_file()
-    if len(results.results) > MOST_CARDS:
-        raise UserError(f"A contact sheet shows at most {MOST_CARDS:,} results, not {len(results.results):,}.")
+    if len(results.results) > MAX_CARDS:
+        raise UserError(f"A contact sheet shows at most {MAX_CARDS:,} results, not {len(results.results):,}.")
     heading = "Query {}" if results.results[-1].query else f"The best {results.modality}s"
     sections = [
         Section(heading.format(query), cards=[_card(rank, hit) for rank, hit in enumerate(hits, start=1)])

@@ -1,16 +1,50 @@
-"""One query on a stored index."""
+"""Searches a stored index once."""
 
-from typing import Any
+from collections.abc import Sequence
 
+from numpy.typing import ArrayLike
+
+from csan_dist.runtime.devices import Device
 from csan_dist.searching.index import Index, Results
 from data_loaders.common.storage import Address
+from data_loaders.datasets.items import Modality
 
 
-def search(index: Address, *, model: Address | None = None, storage: Address | None = None, **query: Any) -> Results:
-    """One query, given as to `Index.search`. If `model` is named, an index that another model built is refused."""
-    opened = Index(index)
+def search(
+    index: Address,
+    *,
+    text: str | Sequence[str] | None = None,
+    image: Address | Sequence[Address] | None = None,
+    id: str | Sequence[str] | None = None,
+    features: ArrayLike | None = None,
+    modality: Modality | None = None,
+    k: int = 10,
+    exact: bool = False,
+    model: Address | None = None,
+    storage: Address | None = None,
+    device: Device = "auto",
+) -> Results:
+    """Opens an index and searches it. To search many times, keep an `Index`, which loads everything only once.
+
+    Args:
+        index: The folder or URI that `build_index` wrote.
+        text: A sentence to find images for, or a list of them.
+        image: An image file to find texts for, or a list of them.
+        id: The id of an indexed item to ask with, or a list of them.
+        features: A row of features to ask with, or a matrix of such rows.
+        modality: Whether `id` or `features` stands for images or for texts.
+        k: The number of results for each query.
+        exact: Whether to ignore the approximate index, if there is one.
+        model: If given, an index that another model built is refused.
+        storage: The folder of runs whose registry holds `model`, if that is a models:/ URI.
+        device: Where texts and images are encoded: "auto", "cpu" or "gpu".
+
+    Returns:
+        The best items of the other modality for each query.
+    """
+    opened = Index(index, device=device)
     if model is not None:
         from csan_dist.api.evaluate import load_model  # Imports torch, which a search by id does without.
 
         opened.check_built_by(load_model(model, storage=storage))
-    return opened.search(**query)
+    return opened.search(text=text, image=image, id=id, features=features, modality=modality, k=k, exact=exact)

@@ -50,7 +50,7 @@ app.command("sync")(sync.command)
 
 @app.callback()
 def _stop_cleanly_on_sigterm() -> None:
-    # Looked up on arrival: Ray Train replaces the Ctrl-C handler with one that also stops its workers.
+    # The Ctrl-C handler is looked up when the signal arrives, since Ray Train installs one that stops its workers.
     def as_interrupt(number: int, frame: object) -> None:
         handler = signal.getsignal(signal.SIGINT)
         (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, None)
@@ -66,6 +66,7 @@ def _refuse_empty_arguments(arguments: list[str]) -> None:
 
 
 def main() -> None:
+    """Runs the command line. A mistake that the user can mend is printed without a traceback, with exit status 2."""
     collect_rarely()
     cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")  # An ASCII locale cannot print users' names.
     try:

@@ -24,13 +24,25 @@ Storage = Annotated[
 
 
 def run_and_print(work: Callable[[], Result], describe: Callable[[Result], str], as_json: bool) -> None:
-    """Only the result reaches standard output; progress and libraries' chatter go to standard error."""
+    """Runs a command. Only its result reaches standard output; progress and all else go to standard error.
+
+    Args:
+        work: Does the command's work, and returns its result.
+        describe: Puts the result into words.
+        as_json: Whether to print the result as JSON instead.
+    """
     with redirect_stdout(sys.stderr), _log_to_stderr():
         result = work()
     print(result.model_dump_json() if as_json else describe(result))
 
 
 def where_in_mlflow(storage: str | None, has_arrived: bool) -> str:
+    """Tells the user how to see a run in MLflow.
+
+    Args:
+        storage: The value of --storage.
+        has_arrived: Whether the run has reached MLflow.
+    """
     from csan_dist.tracking.store import Store, storage_at
 
     store = Store.of(storage_at(storage))

@@ -1,3 +1,5 @@
+"""`csan search`."""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -5,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 import csan_dist
+from csan_dist.cli.options import Device
 from csan_dist.cli.output import AsJson, Storage, run_and_print
 from csan_dist.reports.text import aligned
 
@@ -14,16 +17,22 @@ if TYPE_CHECKING:
 
 def command(
     index: Annotated[str, typer.Argument(metavar="INDEX", help="From `csan index`.")],
-    text: Annotated[str | None, typer.Option(metavar="SENTENCE", help="Find images for a sentence.")] = None,
-    image: Annotated[str | None, typer.Option(metavar="FILE", help="Find texts for an image.")] = None,
-    id: Annotated[str | None, typer.Option("--id", metavar="ID", help="Ask with an indexed item.")] = None,
+    text: Annotated[
+        list[str] | None, typer.Option(metavar="SENTENCE", help="Find images for a sentence. Repeatable.")
+    ] = None,
+    image: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="Find texts for an image. Repeatable.")
+    ] = None,
+    id: Annotated[
+        list[str] | None, typer.Option("--id", metavar="ID", help="Ask with an indexed item. Repeatable.")
+    ] = None,
     features: Annotated[str | None, typer.Option(metavar="FILE[:KEY]", help="Ask with each row of features.")] = None,
     modality: Annotated[
         Literal["image", "text"] | None,
         typer.Option("--from", case_sensitive=False, help="What --id or --features is."),
     ] = None,
     k: Annotated[int, typer.Option("-k", "--k", help="Results for each query.")] = 10,
-    exact: Annotated[bool, typer.Option("--exact", help="Even if the index is approximate.")] = False,
+    exact: Annotated[bool, typer.Option("--exact", help="Ignore the approximate index.")] = False,
     html: Annotated[
         str | None, typer.Option(metavar="FILE", help="Also write a contact sheet to this new file.")
     ] = None,
@@ -31,6 +40,7 @@ def command(
         str | None, typer.Option("--model", metavar="MODEL", help="Refuse an index of another model.")
     ] = None,
     storage: Storage = None,
+    device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
     """Find the items of the other modality that fit a query best."""
@@ -41,16 +51,32 @@ def command(
             from data_loaders.sources.catalog import read_features
 
             rows = read_features(features)
-        query = {"text": text, "image": image, "id": id, "features": rows, "modality": modality}
-        results = csan_dist.search(index, model=model, storage=storage, k=k, exact=exact, **query)
+        results = csan_dist.search(
+            index,
+            text=text,
+            image=image,
+            id=id,
+            features=rows,
+            modality=modality,
+            k=k,
+            exact=exact,
+            model=model,
+            storage=storage,
+            device=device,
+        )
         if html:
-            csan_dist.contact_sheet(results, html, title=text or image or id or features or "")
+            csan_dist.contact_sheet(results, html, title="; ".join(text or image or id or [features or ""]))
         return results
 
     run_and_print(work, describe, as_json)
 
 
 def describe(found: Results) -> str:
+    """The results as a table, with a column for the query's number if there were several.
+
+    Args:
+        found: What the search returned.
+    """
     several = found.results[-1].query > 0
     rows = [["query", "score", "id", "label", found.modality]]
     for hit in found.results:

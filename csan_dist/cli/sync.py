@@ -1,3 +1,5 @@
+"""`csan sync`."""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
@@ -15,6 +17,11 @@ def command(storage: Storage = None, as_json: AsJson = False) -> None:
 
 
 def describe(synced: Synced) -> str:
+    """A line for each run that was sent or skipped.
+
+    Args:
+        synced: What `sync` returned.
+    """
     lines = [f"{name}: sent as run {run_id}" for name, run_id in synced.runs.items()]
     lines += [f"{name}: still running, and sends its own" for name in synced.busy]
     return "\n".join(lines) or f"{synced.tracking_uri} is up to date."

@@ -9,31 +9,54 @@ import numpy as np
 from csan_dist.searching.nearest import top_k
 from data_loaders.common.errors import needs_extra
 
-WANTED_RECALL = 0.98
-_CHECKED_QUERIES = 500
+WANTED_RECALL = 0.98  # On average, one query in five then misses one of its top 10.
+_RECALL_CUTOFF = 10  # The default number of results.
+_CHECKED_QUERIES = 500  # Enough to measure recall to within half a percent.
+_MIN_ITEMS_PER_LIST = 40  # FAISS advises at least 39 points for each k-means centroid.
+_TRAINING_ITEMS_PER_LIST = 64  # A quarter of FAISS's default, to build faster. Recall is measured afterwards anyway.
+_PROBE_GROWTH = 1.3  # The number of probes ends at most this factor above the fewest that would do.
+_TIE_TOLERANCE = 1e-6  # FAISS and NumPy add in different orders, so equal scores differ by float32 rounding.
 
 
 def build(gallery: np.ndarray, queries: np.ndarray) -> tuple[memoryview, float]:
-    """The serialised index, and its recall@10 on a sample of `queries`."""
+    """Builds the inverted file, and sets how many of its lists a search probes.
+
+    Args:
+        gallery: The float32 vectors to index.
+        queries: Vectors like those of future queries. Recall is measured on a sample of them.
+
+    Returns:
+        The serialised index, and its recall@10.
+    """
     faiss, rng = _faiss(), np.random.default_rng(0)
-    lists = max(1, min(round(math.sqrt(len(gallery))), len(gallery) // 40))
+    lists = max(1, min(round(math.sqrt(len(gallery))), len(gallery) // _MIN_ITEMS_PER_LIST))
     index = faiss.index_factory(gallery.shape[1], f"IVF{lists},Flat", faiss.METRIC_INNER_PRODUCT)
-    index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = 1, 64
+    index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = 1, _TRAINING_ITEMS_PER_LIST
     index.train(gallery)
     index.add(gallery)
     sample = queries[np.sort(rng.permutation(len(queries))[:_CHECKED_QUERIES])]
-    exact, _ = top_k(sample, gallery, 10)
+    exact, _ = top_k(sample, gallery, _RECALL_CUTOFF)
     while (reached := recall(index.search(sample, exact.shape[1])[0], exact)) < WANTED_RECALL and index.nprobe < lists:
-        index.nprobe = min(lists, math.ceil(index.nprobe * 1.3))
+        index.nprobe = min(lists, math.ceil(index.nprobe * _PROBE_GROWTH))
     return faiss.serialize_index(index).data, reached
 
 
 def recall(found: np.ndarray, exact: np.ndarray) -> float:
-    """The share of results that score as well as the exact k-th. By score, since items that tie are equally right."""
-    return float((found >= exact[:, -1:] - 1e-6 * np.abs(exact[:, -1:])).mean())
+    """The share of results that score as well as the exact k-th. It goes by score, since tied items are equally right.
+
+    Args:
+        found: The scores of an approximate search, of shape (queries, k).
+        exact: The scores of the exact search, best first, of the same shape.
+    """
+    return float((found >= exact[:, -1:] - _TIE_TOLERANCE * np.abs(exact[:, -1:])).mean())
 
 
 def load(content: np.ndarray) -> Any:
+    """The FAISS index that `build` serialised.
+
+    Args:
+        content: Its bytes, as a uint8 array.
+    """
     return _faiss().deserialize_index(content)
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import io
+import os
+from collections.abc import Iterable, Mapping, Sequence, Set
+from contextlib import AbstractContextManager
 from functools import cached_property
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -13,13 +15,17 @@ import pyarrow.parquet as pq
 from numpy.typing import ArrayLike
 from pydantic import BaseModel
 
+from csan_dist.runtime.devices import Device, local_device
 from csan_dist.searching import approximate
 from csan_dist.searching.nearest import as_floats, top_k
+from csan_dist.searching.snapshot import Snapshot
 from data_loaders.common.errors import UserError, unknown
 from data_loaders.common.storage import Address, Location, read_header
 from data_loaders.datasets.items import MODALITIES, OTHER, Modality
 
 if TYPE_CHECKING:
+    import torch
+
     from csan_dist.encoders import Encoder
     from csan_dist.models.saved import RetrievalModel
 
@@ -27,49 +33,81 @@ FORMAT = 1
 CARD = "index.json"
 ITEMS = "items.parquet"
 MODEL = "model"
-MOST_RESULTS = 10_000_000
+MAX_RESULTS = 10_000_000  # Each result is a Python object, and this many take several gigabytes.
 
 
 class IndexCard(BaseModel, frozen=True):
+    """What describes a stored index."""
+
     kind: Literal["index"] = "index"
+    """Tells an index from the other things that are stored."""
     format: int = FORMAT
+    """The version of the folder's layout."""
     model: str
-    """As it was named when the index was built. The index holds its own copy."""
+    """The model, as it was named when the index was built. The index holds its own copy."""
     model_fingerprint: str
+    """Identifies that model's weights."""
     items: int
+    """The number of items."""
     width: int
+    """The number of dimensions of a vector."""
     modalities: list[Modality]
+    """The modalities whose vectors it holds."""
     approximate_recall: dict[Modality, float]
     """Recall@10 against exact search, for each modality that FAISS serves."""
     files: dict[str, int]
-    """Sizes in bytes."""
+    """The name of each data file, and its size in bytes."""
 
 
 class Hit(BaseModel, frozen=True):
+    """One item that a query found."""
+
     query: int
-    """The query's row, where there are several."""
+    """The query's position among those that were given, from 0."""
     id: str
+    """The item's id."""
     score: float
+    """The inner product of the query's vector and the item's. Higher is better."""
     label: str | list[str] | None = None
+    """The item's class or classes, if known."""
     caption: str | None = None
+    """The item's captions, one on each line, if known."""
     path: str | None = None
+    """The item's image file, if known."""
 
     @property
     def label_text(self) -> str:
+        """The item's classes as one text, which is empty if it has none."""
         return ", ".join(self.label) if isinstance(self.label, list) else self.label or ""
 
 
 class Results(BaseModel, frozen=True):
+    """What a search found."""
+
     modality: Modality
-    """Of the results: the other one than the query's."""
+    """The modality of the results, which is the other one than the query's."""
     results: list[Hit]
+    """The first query's hits, best first, then the second query's, and so on."""
 
 
 def vector_file(modality: Modality, role: str) -> str:
+    """The name of the file that holds the items' vectors.
+
+    Args:
+        modality: "image" or "text".
+        role: "gallery" for the vectors that are ranked, or "query" for those with which an item asks.
+    """
     return f"{modality}-{role}.npy"
 
 
-def encoder_of(model: RetrievalModel, modality: Modality) -> Encoder:
+def encoder_of(model: RetrievalModel, modality: Modality, device: torch.device | None = None) -> Encoder:
+    """Loads the encoder that made a model's features. A model that has none is refused.
+
+    Args:
+        model: The model.
+        modality: "image" or "text".
+        device: As for `load_encoder`.
+    """
     from csan_dist.encoders import load_encoder
 
     if modality not in model.card.encoders:
@@ -77,26 +115,52 @@ def encoder_of(model: RetrievalModel, modality: Modality) -> Encoder:
             f"The model learnt from ready-made {modality} features, so it has no encoder for a raw {modality}.\n"
             "Give features or an id, or train on a dataset from `csan extract`."
         )
-    return load_encoder(model.card.encoders[modality])
+    return load_encoder(model.card.encoders[modality], device)
 
 
 class Index:
-    """Open it once for many queries: the model, the encoders and the vectors are loaded on first use, and kept."""
+    """A stored index, opened for many searches. The model, the encoders and the vectors are loaded on first use.
 
-    def __init__(self, index: Address) -> None:
-        self._location = Location.of(index)
-        self.card = read_header(self._location, CARD, IndexCard)
-        self._loaded: dict[str, Any] = {}
+    It answers only from the build that it opened. If its folder has been rebuilt since, and a search needs a file that
+    is not loaded yet, that search is refused.
+
+    Args:
+        index: The folder or URI that `build_index` wrote.
+        device: Where texts and images are encoded: "auto", "cpu" or "gpu".
+
+    Attributes:
+        card: What describes the index.
+    """
+
+    def __init__(self, index: Address, *, device: Device = "auto") -> None:
+        if device not in get_args(Device):
+            raise unknown("device", str(device), get_args(Device))
+        self._location, self._device = Location.of(index), device
+        self._encoders: dict[Modality, Encoder] = {}
+        self._approximate: dict[Modality, Any] = {}
+        self._snapshot = Snapshot(self._location)
+        self._snapshot.add(CARD)
+        with self._snapshot.unchanged(CARD):
+            self.card = read_header(self._location, CARD, IndexCard)
+            self._model_files = [f"{MODEL}/{name}" for name in (self._location / MODEL).names()]
+            self._snapshot.add(*self.card.files, *self._model_files)
 
     @cached_property
     def model(self) -> RetrievalModel:
+        """The index's own copy of the model that built it."""
         from csan_dist.models.saved import RetrievalModel
 
-        model = RetrievalModel.load(self._location / MODEL)
+        with self._snapshot.unchanged(*self._model_files):
+            model = RetrievalModel.load(self._location / MODEL)
         self.check_built_by(model)
         return model
 
     def check_built_by(self, model: RetrievalModel) -> None:
+        """Refuses any model but the one that built the index.
+
+        Args:
+            model: The model that the caller expects.
+        """
         if model.card.fingerprint != self.card.model_fingerprint:
             raise UserError(
                 f"{self._location} was built by the model {self.card.model} ({self.card.model_fingerprint}), and "
@@ -106,15 +170,28 @@ class Index:
     def search(
         self,
         *,
-        text: str | None = None,
-        image: Address | None = None,
-        id: str | None = None,
+        text: str | Sequence[str] | None = None,
+        image: Address | Sequence[Address] | None = None,
+        id: str | Sequence[str] | None = None,
         features: ArrayLike | None = None,
         modality: Modality | None = None,
         k: int = 10,
         exact: bool = False,
     ) -> Results:
-        """The best k items of the other modality. `modality` is that of an `id` or of `features`."""
+        """Finds the best items of the other modality. Give one of `text`, `image`, `id` and `features`.
+
+        Args:
+            text: A sentence to find images for, or a list of them.
+            image: An image file to find texts for, or a list of them.
+            id: The id of an indexed item to ask with, or a list of them.
+            features: A row of features to ask with, or a matrix of such rows.
+            modality: Whether `id` or `features` stands for images or for texts.
+            k: The number of results for each query.
+            exact: Whether to ignore the approximate index, if there is one.
+
+        Returns:
+            The best k items for each query. `Hit.query` says which query a hit answers.
+        """
         if sum(query is not None for query in (text, image, id, features)) != 1:
             raise UserError("Give one query: a text, an image, an id or features.")
         if modality not in (None, *MODALITIES):
@@ -125,10 +202,11 @@ class Index:
             raise UserError("Say whether the query is an image or a text: --from image, or --from text.")
         self._require(OTHER[modality])
         if id is not None:
-            queries = self._stored_query(str(id), modality)
+            queries = self._stored_queries([str(one) for one in _as_list(id)], modality)
         else:
-            rows = self._encoded(text if image is None else image, modality) if features is None else features
-            queries = np.atleast_2d(self.model.embed(rows, modality, "query"))
+            if features is None:
+                features = self._encoded(_as_list(text if image is None else image), modality)
+            queries = np.atleast_2d(self.model.embed(features, modality, "query"))
         scores, found = self.nearest(queries, OTHER[modality], k, exact=exact)
         items = self._items(np.unique(found))
         hits = [
@@ -141,20 +219,30 @@ class Index:
     def nearest(
         self, queries: np.ndarray, among: Modality, k: int, *, exact: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The scores and rows of the best k for each query vector."""
+        """Ranks the items for vectors that the index's model has made.
+
+        Args:
+            queries: The vectors, of shape (queries, width).
+            among: The modality of the items to rank.
+            k: The number of results for each query.
+            exact: Whether to ignore the approximate index, if there is one.
+
+        Returns:
+            The scores and the items' rows, each of shape (queries, k), best first.
+        """
         if not isinstance(k, Integral):
             raise UserError(f"k must be a whole number, not {k!r}.")
         k = min(k, self.card.items)
-        if k < 1 or not 0 < k * len(queries) <= MOST_RESULTS:
-            raise UserError(
-                f"Ask for 1 to {MOST_RESULTS:,} results in all, not {k} for each of {len(queries)} queries."
-            )
+        if k < 1 or not 0 < k * len(queries) <= MAX_RESULTS:
+            raise UserError(f"Ask for 1 to {MAX_RESULTS:,} results in all, not {k} for each of {len(queries)} queries.")
         if exact or among not in self.card.approximate_recall:
-            return top_k(queries, self._vectors(among, "gallery"), k)
-        name = f"{among}.faiss"
-        if name not in self._loaded:
-            self._loaded[name] = approximate.load(np.frombuffer(self._checked(name).read(), np.uint8))
-        scores, rows = self._loaded[name].search(queries, k)
+            with self._vectors(among, "gallery") as gallery:
+                return top_k(queries, gallery, k)
+        if among not in self._approximate:
+            with self._file(f"{among}.faiss") as file:
+                content = file.read()
+            self._approximate[among] = approximate.load(np.frombuffer(content, np.uint8))
+        scores, rows = self._approximate[among].search(queries, k)
         if (short := rows[:, -1] < 0).any():  # The probed lists held fewer than k items.
             scores[short], rows[short] = self.nearest(queries[short], among, k, exact=True)
         return scores, rows
@@ -163,38 +251,41 @@ class Index:
         if modality not in self.card.modalities:
             raise UserError(f"{self._location} holds no {modality}s, only {OTHER[modality]}s.")
 
-    def _encoded(self, raw: Any, modality: Modality) -> np.ndarray:
-        if not str(raw).strip():
-            raise UserError("The query is empty.")
-        if modality not in self._loaded:
-            self._loaded[modality] = encoder_of(self.model, modality)
-        features: np.ndarray = self._loaded[modality].encode([raw])
-        if not features.any():
-            raise UserError(f"None of the words in {raw!r} occurs in the texts that the model learnt from.")
+    def _encoded(self, queries: list[Any], modality: Modality) -> np.ndarray:
+        for query in queries:
+            if not isinstance(query, str if modality == "text" else str | os.PathLike):
+                expected = "a string" if modality == "text" else "a file's path"
+                raise UserError(f"Each {modality} query must be {expected}, not {type(query).__name__}.")
+            if not str(query).strip():
+                raise UserError("The query is empty.")
+        if modality not in self._encoders:
+            self._encoders[modality] = encoder_of(self.model, modality, local_device(self._device))
+        features = self._encoders[modality].encode(queries)
+        if not (is_known := features.any(axis=1)).all():
+            query = queries[is_known.argmin()]
+            raise UserError(f"None of the words in {query!r} occurs in the texts that the model learnt from.")
         return features
 
-    def _stored_query(self, id: str, modality: Modality) -> np.ndarray:
+    def _stored_queries(self, ids: list[str], modality: Modality) -> np.ndarray:
         self._require(modality)
-        if id not in self._rows_by_id:
-            raise UserError(
-                f"{self._location} has no item with the id {id!r}. Its first is {next(iter(self._rows_by_id))!r}."
-            )
+        if missing := [id for id in ids if id not in self._rows_by_id]:
+            first = next(iter(self._rows_by_id))
+            raise UserError(f"{self._location} has no item with the id {missing[0]!r}. Its first is {first!r}.")
         role = "query" if vector_file(modality, "query") in self.card.files else "gallery"
-        return as_floats(self._vectors(modality, role)[[self._rows_by_id[id]]], self.card.width)
+        with self._vectors(modality, role) as vectors:
+            return as_floats(vectors[[self._rows_by_id[id] for id in ids]], self.card.width)
 
-    def _vectors(self, modality: Modality, role: str) -> np.ndarray:
+    def _vectors(self, modality: Modality, role: str) -> AbstractContextManager[np.ndarray]:
         name = vector_file(modality, role)
-        if name not in self._loaded:
-            file = self._checked(name)
-            self._loaded[name] = np.asarray(
-                np.load(file.path, "r") if file.is_local else np.load(io.BytesIO(file.read()))
-            )
-        return self._loaded[name]
+        return self._snapshot.matrix(name, self.card.files[name])
+
+    def _file(self, name: str) -> AbstractContextManager[Location]:
+        return self._snapshot.whole_file(name, self.card.files[name])
 
     @cached_property
     def _table(self) -> pa.Table:
-        with self._checked(ITEMS).open() as file:
-            return pq.ParquetFile(file, page_checksum_verification=True).read()
+        with self._file(ITEMS) as file, file.open() as stream:
+            return pq.ParquetFile(stream, page_checksum_verification=True).read()
 
     @cached_property
     def _rows_by_id(self) -> dict[str, int]:
@@ -204,8 +295,12 @@ class Index:
         columns = {name: self._table[name] for name in self._table.column_names if name in Hit.model_fields}
         return {row: {name: column[row].as_py() for name, column in columns.items()} for row in rows.tolist()}
 
-    def _checked(self, name: str) -> Location:
-        file = self._location / name
-        if not file.is_file() or file.filesystem.get_file_info(file.path).size != self.card.files[name]:
-            raise UserError(f"{file} is missing or cut off. Build the index again.")
-        return file
+
+def _as_list(query: object) -> list[Any]:
+    """One query as a list of one, and several as a list in their order."""
+    if isinstance(query, Set | Mapping):
+        raise UserError(f"Give several queries as a list, not as a {type(query).__name__}.")
+    queries = list(query) if isinstance(query, Iterable) and not isinstance(query, str | bytes) else [query]
+    if not queries:
+        raise UserError("The list of queries is empty.")
+    return queries
