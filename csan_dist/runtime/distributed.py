@@ -114,7 +114,8 @@ class _StopOnPermanentError(ray.train.UserCallback):
             # Ray Train restarts after any worker's error, but ends the run after one of its controller.
             raise ray.train.ControllerError(error)
         # This runs in Ray Train's controller, whose printed output reaches the user and whose logging does not.
-        print(f"The workers stopped after a fault: {first_line(next(iter(worker_exceptions.values())))}")
+        fault = first_line(next(iter(worker_exceptions.values())))
+        print(f"A worker failed, and the workers restart up to {MAX_RESTARTS} times: {fault}")
 
 
 @contextmanager
