@@ -81,12 +81,12 @@ def extract(
         raise UserError(f"{BAG_OF_WORDS} encodes only texts.")
     target = require_persistent(out)
     target.refuse_if_occupied()
-    # With workers this process encodes only one trial item, and may run on a node that has no GPU.
-    own_device = local_device("cpu" if workers else device)
     collection = _read_collection(source, images, texts)
     given, split_notes = read_splits(splits, collection.ids, collection.splits) if splits else (collection.splits, [])
     chosen, cut_notes = complete_splits(given, collection.labels, seed, val_from_test)
     check_classes(chosen, collection.labels, collection.origins.__getitem__, allow_unseen=allow_unseen_classes)
+    # With workers this process encodes only one trial item, and may run on a node that has no GPU.
+    own_device = local_device("cpu" if workers else device)
     checksums = _check_images(collection)
     chosen, copies_notes = _keep_copies_together(collection, checksums, given, chosen)
 

@@ -132,16 +132,17 @@ def _other_columns(
     notes = []
     texts = table["text"]
     for name in names:
-        cells, header = table[name], table.headers[name]
-        values = typed_column(cells)
+        header, values = table.headers[name], typed_column(table[name])
+        cells = values.to_pylist()
         stored_name = free_name(header, [*OWN_COLUMNS, *STRING_COLUMNS, *columns])
         if stored_name != header:
             notes.append(renaming_note(header, stored_name))
-        if all(len({cells[row] for row in rows} - {""}) <= 1 for rows in groups):
-            columns[stored_name] = values.take([next((row for row in rows if cells[row]), rows[0]) for rows in groups])
+        if all(len({cells[row] for row in rows} - {None}) <= 1 for rows in groups):
+            columns[stored_name] = values.take(
+                [next((row for row in rows if cells[row] is not None), rows[0]) for rows in groups]
+            )
         else:
-            listed = values.to_pylist()
-            per_caption = [[listed[row] for row in rows if texts[row]] for rows in groups]
+            per_caption = [[cells[row] for row in rows if texts[row]] for rows in groups]
             columns[stored_name] = pa.array(per_caption, pa.list_(values.type))
             notes.append(f"The rows of an image differ in {header!r}, so it is kept as a list with a value a caption.")
     return columns, notes

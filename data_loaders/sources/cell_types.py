@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
+from data_loaders.sources.names import MISSING_VALUES
+
 # A leading zero marks a code, such as a postcode. So do more digits than an int64 or a float64 is sure to hold.
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,17})")
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?(e[-+][0-9]{1,2})?", re.IGNORECASE)
@@ -23,10 +25,11 @@ def typed_column(cells: Sequence[str]) -> pa.Array:
         cells: The column as it was written.
 
     Returns:
-        Integers, floats or booleans, and otherwise the strings as they are. An empty cell is null.
+        Integers, floats or booleans, and otherwise the strings as they are. An empty cell is null, and so is a
+        word such as "NA" in any column but one of strings, where it may be a name.
     """
-    filled = set(cells) - {""}
+    filled = {cell for cell in set(cells) if cell.lower() not in MISSING_VALUES}
     for pattern, convert in _TYPES:
         if filled and all(map(pattern.fullmatch, filled)):
-            return pa.array([convert(cell) if cell else None for cell in cells])
+            return pa.array([convert(cell) if cell in filled else None for cell in cells])
     return pa.array([cell or None for cell in cells], pa.string())

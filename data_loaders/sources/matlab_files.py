@@ -4,6 +4,7 @@ Both are decoded to one form (dicts for structs and groups, lists for cells), so
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,8 +37,10 @@ def read_mat(path: Path) -> Iterator[Array]:
     """
     from scipy.io import loadmat, whosmat
 
-    for name, shape, kind in whosmat(path, appendmat=False):
-        refuse_too_many_rows(f"{path}:{name}", shape[:1] if kind == "sparse" else shape)
+    # SciPy cannot list a file that holds one of MATLAB's own objects, though it reads the file's other variables.
+    with suppress(TypeError):
+        for name, shape, kind in whosmat(path, appendmat=False):
+            refuse_too_many_rows(f"{path}:{name}", shape[:1] if kind == "sparse" else shape)
     # Without `mat_dtype`, doubles that MATLAB packed into bytes would come back as bytes.
     variables = loadmat(path, mat_dtype=True, struct_as_record=False, spmatrix=False, appendmat=False)
     return _arrays(path, "", {key: _from_v5(value) for key, value in variables.items() if not key.startswith("__")})

@@ -29,7 +29,7 @@ COLUMN_SYNONYMS = {
     "id": ["ids"],
 }
 # How spreadsheets, R and pandas write a missing value. "None" is not here: it is a plausible class.
-_NO_LABEL = {"", "na", "n/a", "#n/a", "nan", "null"}
+MISSING_VALUES = {"", "na", "n/a", "#n/a", "nan", "null"}
 
 
 def as_text(value: object) -> str:
@@ -59,7 +59,7 @@ def class_names(cell: object) -> list[str]:
     """
     parts = map(as_text, cell) if isinstance(cell, tuple) else as_text(cell).split("|")
     names = (unicodedata.normalize("NFC", " ".join(part.split())) for part in parts)
-    return [_whole_number(name) for name in names if name.lower() not in _NO_LABEL]
+    return [_whole_number(name) for name in names if name.lower() not in MISSING_VALUES]
 
 
 def check_ids(ids: Sequence[str], where: Where, advice: str = "") -> None:

@@ -1,5 +1,6 @@
 """Gives each text its item, where the rows of the texts are not simply those of the images."""
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ from data_loaders.datasets.items import Items, Where
 from data_loaders.datasets.labels import Labels
 from data_loaders.sources.arrays import Array, ArrayStack, read_cells
 from data_loaders.sources.matrices import Reordered
-from data_loaders.sources.names import as_text
+from data_loaders.sources.names import as_text, is_number
 
 LONE_TEXT_PREFIX = "text-"
 """A text that has no image is named by this and its row."""
@@ -35,12 +36,13 @@ def read_text_row(arrays: Sequence[Array], image: ArrayStack, text: ArrayStack) 
     images_of_text = np.repeat(image_counts, stack.counts)
     text_row = np.empty(len(cells), dtype=np.int64)
     for row, (cell, images) in enumerate(zip(map(as_text, cells), images_of_text.tolist(), strict=True)):
-        if not (cell.isdecimal() and int(cell) < images):
-            hint = " If the rows are counted from 1, subtract 1." if cell == str(images) else ""
+        number = float(cell) if is_number(cell) else math.nan
+        if not (number.is_integer() and 0 <= number < images):
+            hint = " If the rows are counted from 1, subtract 1." if number == images else ""
             raise UserError(
                 f"{stack.where(row)} is {cell!r}, and should be an image's row, from 0 to {images - 1:,}.{hint}"
             )
-        text_row[row] = int(cell)
+        text_row[row] = int(number)
     return text_row + np.repeat(np.cumsum(image_counts) - image_counts, stack.counts)
 
 

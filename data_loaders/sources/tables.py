@@ -149,9 +149,14 @@ def _bounded_lines(path: Path, file: TextIO) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), start=1):
         if len(line) > MAX_LINE_CHARACTERS:
             raise UserError(f"{path}, line {number} is longer than the limit of {MAX_LINE_CHARACTERS:,} characters.")
-        if len(line) > MAX_LINE_CELLS and max(map(line.count, DELIMITERS)) >= MAX_LINE_CELLS:
+        if len(line) > MAX_LINE_CELLS and _most_cells(line) > MAX_LINE_CELLS:
             raise UserError(f"{path}, line {number} has more cells than the limit of {MAX_LINE_CELLS:,}.")
         yield line
+
+
+def _most_cells(line: str) -> int:
+    """How many cells the line has under whichever delimiter gives the most. Spaces separate them in some files."""
+    return max(1 + max(map(line.count, DELIMITERS)), len(line.split(maxsplit=MAX_LINE_CELLS)))
 
 
 def read_records(path: Path, lines: Iterator[str], delimiter: str, first_line: int) -> Iterator[tuple[int, list[str]]]:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from data_loaders.common.errors import UserError
+from data_loaders.datasets.columns import STRING_COLUMNS
 from data_loaders.datasets.items import Items
 from data_loaders.sources.arrays import Array, ArrayStack
 from data_loaders.sources.catalog import listing
@@ -17,13 +18,12 @@ from data_loaders.sources.names import as_text, split_in_name
 from data_loaders.sources.tables import column_name
 
 _ID_NAMES = ("id", "ids")
-_CAPTION = "caption"
 
 
 def with_user_columns(
     items: Items, match: Match, image: ArrayStack, text: ArrayStack, item_of_text: np.ndarray
 ) -> Items:
-    """Keep each spare array that has a value for each image, and captions that have one for each text.
+    """Keep each spare array that has a value for each image, or for each text, which gives each item a list.
 
     They are taken from the files in use, and from files that hold nothing but columns. Such a file is joined by id
     if it and the features both have ids, and otherwise by position.
@@ -56,24 +56,28 @@ def with_user_columns(
             kept.add(ids)
             for array in arrays:
                 if array is not ids and array.length == ids.length and (values := array.scalars()) is not None:
-                    columns[_distinct(array.title, array, columns)] = values.take(rows)
+                    columns[_stored_name(array.title, array, columns)] = values.take(rows)
                     kept.add(array)
 
     for name, parts in _by_name(by_position, match):
-        if name == _CAPTION and (values := _stacked(parts, text)) is not None and values.type == pa.string():
-            values = _as_lines(values, item_of_text, len(items.ids))
-        elif (values := _stacked(parts, image)) is not None:
+        is_caption = column_name(name) == "caption"
+        # Where there are as many texts as images, only a column of captions is taken to go by text.
+        if not (is_caption and _fits(parts, text)) and (values := _stacked(parts, image)) is not None:
             values = pa.concat_arrays([values, pa.nulls(len(items.ids) - len(values), values.type)])
+        elif (values := _stacked(parts, text)) is not None:
+            offsets = np.append(0, np.cumsum(items.vector_counts("text")))
+            values = pa.ListArray.from_arrays(offsets, values.take(np.argsort(item_of_text, kind="stable")))
+            values = _as_lines(values) if is_caption else values
         else:
             continue
         arrays = [array for array in parts if array is not None]
-        columns[_distinct(name, arrays[0], columns)] = values
+        columns[_stored_name(name, arrays[0], columns)] = values
         kept.update(arrays)
 
     _refuse_unused_files(match, in_use | {array.path for array in kept})
     notes = list(items.notes)
     if left_out := [array for array in match.spare if array.path in in_use and array not in kept]:
-        notes.append(f"Not kept, as they hold no single value for each image: {listing(left_out)}.")
+        notes.append(f"Not kept, as they hold no single value for each image or text: {listing(left_out)}.")
     return replace(items, extras=columns, notes=notes)
 
 
@@ -101,30 +105,35 @@ def _by_name(arrays: Sequence[Array], match: Match) -> list[tuple[str, list[Arra
     return [*whole, *by_split.items()]
 
 
+def _fits(parts: Sequence[Array | None], rows: ArrayStack) -> bool:
+    counts = rows.counts if len(parts) > 1 else [sum(rows.counts)]
+    return all(array is None or array.length == count for array, count in zip(parts, counts, strict=True))
+
+
 def _stacked(parts: Sequence[Array | None], rows: ArrayStack) -> pa.Array | None:
     """The parts as one column, with nulls for a split that lacks it. None if their lengths or types do not fit."""
-    tables = []
-    for array, count in zip(parts, rows.counts if len(parts) > 1 else [sum(rows.counts)], strict=True):
-        values = pa.nulls(count) if array is None else array.scalars() if array.length == count else None
-        if values is None:
-            return None
-        tables.append(pa.table([values], ["values"]))
+    if not _fits(parts, rows):
+        return None
+    columns = [pa.nulls(rows.counts[part]) if array is None else array.scalars() for part, array in enumerate(parts)]
+    if any(column is None for column in columns):
+        return None
+    tables = [pa.table({"values": column}) for column in columns]
     try:
         return pa.concat_tables(tables, promote_options="permissive")["values"].combine_chunks()
     except pa.ArrowException:
         return None
 
 
-def _as_lines(captions: pa.Array, item_of_text: np.ndarray, items: int) -> pa.Array:
-    """Each item's captions, one a line, in the order of their vectors."""
-    lines: list[list[str]] = [[] for _ in range(items)]
-    for item, caption in zip(item_of_text.tolist(), captions.to_pylist(), strict=True):
-        lines[item].append(" ".join((caption or "").split()))
+def _as_lines(captions: pa.ListArray) -> pa.Array:
+    """Each item's captions as one string, with a line for each."""
+    lines = ((" ".join(as_text(caption).split()) for caption in own) for own in captions.to_pylist())
     return pa.array(map("\n".join, lines), pa.string())
 
 
-def _distinct(name: str, array: Array, columns: dict[str, pa.Array]) -> str:
-    """A name that two files both use is prefixed with the second file's."""
+def _stored_name(name: str, array: Array, columns: dict[str, pa.Array]) -> str:
+    """`caption` and `path` are spelt as the product looks for them. A repeated name gets its file's as a prefix."""
+    if column_name(name) in STRING_COLUMNS:
+        name = column_name(name)
     while name in columns:
         name = f"{array.path.stem}_{name}"
     return name

@@ -49,7 +49,8 @@ def images_of(dataset, split):
 @pytest.mark.parametrize("text_row", [GROUPED, GROUPED[::-1], np.random.default_rng(0).permutation(GROUPED)])
 def test_each_text_goes_to_the_image_that_text_row_names(tmp_path, text_row):
     captions = [f"text\n{row}" for row in range(len(text_row))]
-    arrays = {"text": numbered_texts(len(text_row)), "text_row": text_row, "caption": captions, "id": IDS}
+    arrays = {"text": numbered_texts(len(text_row)), "text_row": text_row, "Caption": captions, "id": IDS}
+    arrays["rank"] = np.arange(len(text_row))
     np.savez(tmp_path / "f.npz", **plain(ROWS) | arrays)
     summary = import_dataset(tmp_path / "f.npz", tmp_path / "out")
     assert (summary.captions, summary.most_captions, summary.without_text) == (90, 3, 15)
@@ -57,7 +58,7 @@ def test_each_text_goes_to_the_image_that_text_row_names(tmp_path, text_row):
     import_dataset(tmp_path / "out", tmp_path / "again", seed=1)
     expected = [np.flatnonzero(text_row == image).tolist() for image in range(60)]
     for stored in (in_id_order(tmp_path / "out"), in_id_order(tmp_path / "again")):
-        assert text_rows_of(stored) == expected
+        assert text_rows_of(stored) == list(map(list, stored["rank"])) == expected
         assert [lines.splitlines() for lines in stored.caption] == [[f"text {n}" for n in rows] for rows in expected]
         np.testing.assert_array_equal(np.stack(stored.image), ROWS.image)
 
@@ -79,7 +80,7 @@ def test_one_text_for_each_image_is_the_same_data_with_or_without_text_row(tmp_p
 
 def test_the_command_takes_text_row_from_a_table_and_shows_the_items(tmp_path):
     np.savez(tmp_path / "f.npz", image=ROWS.image, text=numbered_texts(90), price=np.arange(60) / 2)
-    pd.DataFrame({"picture": GROUPED}).to_csv(tmp_path / "texts.csv", index=False)
+    pd.DataFrame({"picture": GROUPED.astype(float)}).to_csv(tmp_path / "texts.csv", index=False)
     arguments = [str(tmp_path / "f.npz"), f"--text-row={tmp_path}/texts.csv:picture", f"--out={tmp_path}/out"]
     printed = " ".join(CliRunner().invoke(app, ["import", *arguments]).stdout.split())
     assert "Items 48 train, 6 val, 6 test (60 unlabelled, 15 without text) Captions 90, up to 3 an item" in printed
@@ -221,7 +222,7 @@ def test_a_parquet_files_other_columns_keep_their_types(tmp_path):
     ours = {key: list(values) for key, values in plain(ROWS).items()} | {"id": IDS, "boxes": [[["a"]]] * 60}
     pq.write_table(pa.table(ours | dict(zip(others.column_names, others.columns, strict=True))), tmp_path / "f.pq")
     first = import_dataset(tmp_path / "f.pq", tmp_path / "first")
-    assert "Not kept, as they hold no single value for each image: f.pq:boxes (60)." in first.notes
+    assert "Not kept, as they hold no single value for each image or text: f.pq:boxes (60)." in first.notes
     import_dataset(tmp_path / "first", tmp_path / "second", seed=1)
     for name in ("first", "second"):
         stored = pa.concat_tables(map(pq.read_table, (tmp_path / name).glob("*.parquet"))).sort_by("added")

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import struct
 from dataclasses import replace
 
 import numpy as np
@@ -62,6 +63,19 @@ def test_both_generations_of_mat_give_one_dataset(tmp_path):
     assert old.classes == ["bb", "c c", "é"]
     stored = read_back(tmp_path / "new")
     np.testing.assert_array_equal(np.stack(stored.text), counts.toarray()[positions(stored)])
+
+
+def test_a_matlab_object_does_not_block_the_other_variables(tmp_path):
+    def element(kind, content):
+        return struct.pack("II", kind, len(content)) + content + bytes(-len(content) % 8)
+
+    # A MAT v5 matrix (type 14) of the opaque class (17) has three names where others have their dimensions.
+    names = b"".join(element(1, name) for name in (b"names", b"MCOS", b"string"))
+    opaque = element(14, element(6, struct.pack("II", 17, 0)) + names + element(14, b""))
+    scipy.io.savemat(tmp_path / "f.mat", {"image": ROWS.image, "text": ROWS.text, "label": ROWS.label})
+    (tmp_path / "f.mat").write_bytes((tmp_path / "f.mat").read_bytes() + opaque)
+    import_dataset(tmp_path / "f.mat", tmp_path / "out")
+    assert_same_rows(tmp_path / "out")
 
 
 def test_lists_beside_a_file_give_labels_ids_and_class_names(tmp_path):

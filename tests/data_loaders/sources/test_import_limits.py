@@ -33,8 +33,12 @@ TEXT_READERS = {
 @pytest.mark.parametrize("reader", TEXT_READERS)
 @pytest.mark.parametrize(
     ("line", "message"),
-    [("a" * 4_000_001, "is longer than the limit of 4,000,000"), ("1," * 200_001, "has more cells than the limit")],
-    ids=["characters", "cells"],
+    [
+        ("a" * 4_000_001, "is longer than the limit of 4,000,000"),
+        ("1," * 200_001, "has more cells than the limit"),
+        ("1 " * 200_001, "has more cells than the limit"),
+    ],
+    ids=["characters", "cells", "words"],
 )
 def test_every_text_reader_refuses_an_oversized_line(tmp_path, reader, line, message):
     (tmp_path / "a.jpg").touch()

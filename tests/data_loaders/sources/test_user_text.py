@@ -187,7 +187,7 @@ def test_a_folder_is_a_database_only_beside_another_split(tmp_path, folders, spl
 def test_a_caption_tables_other_columns_are_kept_by_image_or_by_caption(tmp_path):
     content = (
         "image,text,Unit Price,zip,rater,caption\n"
-        "a.jpg,x,,007,1,p\na.jpg,,2.5,007,2,p\na.jpg,y,2.5,007,3,p\nb.jpg,,3,12,4,\n"
+        "a.jpg,x,NA,007,1,p\na.jpg,,2.5,007,2,p\na.jpg,y,2.5,007,3,p\nb.jpg,,3,12,4,\n"
     )
     collection = read_caption_table(saved(tmp_path, content))
     assert collection.captions == [["x", "y"], []]
