@@ -21,13 +21,23 @@ SMOOTHING = 0.1
 """The Dirichlet prior's count for each of the guide's clusters."""
 _LEAST_GAIN = 1e-7
 """A move must gain more than rounding can, or equal rows would move for ever."""
+# A block is large enough for a fast matrix product, and small enough that its bounds do not go stale.
 _ROWS_AT_ONCE = 128
+# These keep divisions and logarithms finite for a feature that is zero in every row.
+_MIN_TOTAL, _MIN_TANGENT, _MIN_LOG_ARGUMENT = 1e-30, 1e-12, 1e-300
+# A float64 has 52 bits of mantissa. Subtracting the bits of sqrt(1/2) centres the mantissa on 1.
+_MANTISSA_BITS = 52
+_SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 
 _compiled = numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
 
 
 class View:
-    """One modality's rows, and what is known of them before any clustering."""
+    """One modality's rows, and what is known of them before any clustering.
+
+    Args:
+        rows: A distribution for each image, or zeros for an image that lacks the modality.
+    """
 
     def __init__(self, rows: np.ndarray) -> None:
         self.rows = rows
@@ -36,12 +46,18 @@ class View:
         self.unclustered = float(xlogy(totals, totals / max(1, self.present.sum())).sum())
         self.information = max(0.0, _xlogx_of_all(rows) - self.unclustered)
         """n I(X;Y): what a cluster for each row would keep."""
-        self.tangent = (np.einsum("ij,ij->j", rows, rows) / (2 * totals + 1e-30) + 1e-12).astype(np.float32)
+        self.tangent = (np.einsum("ij,ij->j", rows, rows) / (2 * totals + _MIN_TOTAL) + _MIN_TANGENT).astype(np.float32)
         """Half of each feature's typical value: where the bound on a cost is tight."""
 
 
 class Partition:
-    """k clusters that keep the information of one view, or the weighted sum of that of several."""
+    """k clusters that keep the information of one view, or the weighted sum of that of several.
+
+    Args:
+        weights: The views, with their weights.
+        clusters: Each row's first cluster. It is copied.
+        k: The number of clusters.
+    """
 
     def __init__(self, weights: Mapping[View, float], clusters: np.ndarray, k: int) -> None:
         self.clusters = clusters.astype(np.int64)
@@ -55,12 +71,12 @@ class Partition:
         self._sums_xlogx = xlogy(self._sums, self._sums).sum(axis=1)
 
     def information(self) -> float:
-        """n I(T;Y)."""
+        """The information that the clusters keep, n I(T;Y), in nats."""
         unclustered = sum(float(weight) * view.unclustered for view, weight in self._views)
         return float(self._sums_xlogx.sum() - xlogy(self._masses, self._masses).sum() - unclustered)
 
     def as_guide(self) -> np.ndarray:
-        """An image has no say through a modality that knows nothing of it."""
+        """Each row's cluster, or NO_GUIDE for a row that lacks the modality and so cannot guide another partition."""
         return np.where(self._row_masses.any(axis=1), self.clusters, NO_GUIDE)
 
     def settle(
@@ -72,17 +88,34 @@ class Partition:
         guide: np.ndarray | None = None,
         weight: float = 0.0,
     ) -> None:
-        """Sweep until no more than this share of the rows moves."""
+        """Sweep until few rows move.
+
+        Args:
+            rng: Gives the order of each sweep.
+            share: Sweeping stops once no more than this share of the rows moves.
+            most_sweeps: It also stops after this many sweeps.
+            stopped: Asked before each sweep whether to give up.
+            guide: Another partition of the rows, from `as_guide`.
+            weight: How much agreeing with the guide counts.
+        """
         rows = len(self.clusters)
         for _ in range(most_sweeps):
             if stopped() or self.sweep(rng.permutation(rows), guide, weight)[0] <= share * rows:
                 return
 
     def sweep(self, order: np.ndarray, guide: np.ndarray | None = None, weight: float = 0.0) -> tuple[int, float]:
-        """Draw and merge these rows in turn. Returns how many moved, and the objective's gain as their costs give it.
+        """Draw and merge these rows in turn.
 
         The bounds are those of the start of a block of rows. So a sweep may put off a move, but each one that it makes
         is a gain, and a sweep with none proves that no single move gains.
+
+        Args:
+            order: The rows, in the order in which they are drawn.
+            guide: Another partition of the rows, from `as_guide`.
+            weight: How much agreeing with the guide counts.
+
+        Returns:
+            How many rows moved, and the objective's gain as their costs give it.
         """
         guide = np.full(len(self.clusters), NO_GUIDE) if guide is None else guide
         counts = self._counts(guide)
@@ -96,7 +129,7 @@ class Partition:
         return moved, gain
 
     def _upper_bounds(self, rows: np.ndarray) -> np.ndarray:
-        """Of how much sum(S log S) grows when a row a joins each cluster's sum S.
+        """Bound how much sum(S log S) grows when a row a joins each cluster's sum S.
 
         It grows by the integral of 1 + log(S + u) from 0 to a, and the logarithm lies below its tangent at S + c.
         """
@@ -196,16 +229,16 @@ def _xlogx_of_sum(total: np.ndarray, row: np.ndarray, sign: float) -> float:
 
 @_compiled
 def _xlogx(x: float) -> float:
-    x = max(x, 1e-300)
+    x = max(x, _MIN_LOG_ARGUMENT)
     return x * _log(x)
 
 
 @_compiled
 def _log(x: float) -> float:
-    """Within 1e-12, in arithmetic alone: a loop that calls the system's logarithm cannot use vector instructions."""
+    """The logarithm within 1e-12, by arithmetic alone. A loop that calls the system's own cannot be vectorised."""
     bits = np.float64(x).view(np.int64)
-    exponent = (bits - 0x3FE6A09E667F3BCD) >> 52  # That is sqrt(1/2), so the mantissa lies around 1.
-    mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
+    exponent = (bits - _SQRT_HALF_BITS) >> _MANTISSA_BITS
+    mantissa = np.int64(bits - (exponent << _MANTISSA_BITS)).view(np.float64)
     z = (mantissa - 1) / (mantissa + 1)
     s = z * z
     series = 1 + s * (1 / 3 + s * (1 / 5 + s * (1 / 7 + s * (1 / 9 + s * (1 / 11 + s * (1 / 13))))))

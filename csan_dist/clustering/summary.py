@@ -10,16 +10,34 @@ from csan_dist.clustering.tags import Tags
 from csan_dist.tracking.records import Cluster
 from data_loaders.datasets.labels import NO_CLASS, Labels
 
+# As many as fit on a line of the printed table.
 TOP_TAGS = 8
+# A tag that is as common in a cluster as elsewhere scores zero, up to rounding.
+_MIN_TAG_SCORE = 1e-12
 
 
 def by_size(clusters: np.ndarray) -> np.ndarray:
-    """Numbered anew from 0, the largest first."""
+    """Number clusters by their size.
+
+    Args:
+        clusters: Each image's cluster.
+
+    Returns:
+        Each image's cluster, where 0 is the largest.
+    """
     return np.argsort(np.argsort(-np.bincount(clusters), kind="stable"))[clusters]
 
 
 def contingency(clusters: np.ndarray, labels: Labels) -> np.ndarray:
-    """Images by cluster and class, among those that have exactly one class."""
+    """Count the images that have exactly one class.
+
+    Args:
+        clusters: Each image's cluster.
+        labels: Each image's classes.
+
+    Returns:
+        The counts, with a row for each cluster and a column for each class.
+    """
     single = (labels.codes != NO_CLASS).sum(axis=1) == 1
     table = np.zeros((clusters.max() + 1, len(labels.classes)), np.int64)
     np.add.at(table, (clusters[single], labels.codes[single, 0]), 1)
@@ -27,18 +45,43 @@ def contingency(clusters: np.ndarray, labels: Labels) -> np.ndarray:
 
 
 def accuracy(table: np.ndarray) -> float:
-    """Under the best one-to-one matching of clusters and classes."""
+    """Compute the clustering accuracy (ACC).
+
+    Args:
+        table: The `contingency` of clusters and classes.
+
+    Returns:
+        The share of images in the right cluster, under the best one-to-one matching of clusters and classes.
+    """
     return float(table[linear_sum_assignment(table, maximize=True)].sum() / table.sum())
 
 
 def normalised_information(table: np.ndarray) -> float:
-    """Mutual information over the geometric mean of the two entropies."""
+    """Compute the normalised mutual information (NMI).
+
+    Args:
+        table: The `contingency` of clusters and classes.
+
+    Returns:
+        Their mutual information over the geometric mean of their entropies.
+    """
     clusters, classes = entropy(table.sum(axis=1)), entropy(table.sum(axis=0))
     shared = clusters + classes - entropy(table.ravel())
     return float(np.clip(shared / np.sqrt(clusters * classes), 0, 1)) if clusters and classes else 0.0
 
 
 def describe(clusters: np.ndarray, tags: Tags | None, table: np.ndarray, classes: tuple[str, ...]) -> list[Cluster]:
+    """Summarise each cluster.
+
+    Args:
+        clusters: Each image's cluster.
+        tags: The images' tags, if they have any.
+        table: The `contingency` of clusters and classes.
+        classes: The class names.
+
+    Returns:
+        Each cluster's size, typical tags and commonest class.
+    """
     sizes = np.bincount(clusters)
     top = _top_tags(clusters, sizes, tags) if tags else [{}] * len(sizes)
     return [
@@ -58,9 +101,9 @@ def _top_tags(clusters: np.ndarray, sizes: np.ndarray, tags: Tags) -> list[dict[
     members = sparse.csr_array((np.ones(len(clusters)), (clusters, np.arange(len(clusters)))))
     images = (members @ tags.counts.sign()).toarray()
     shares = images / sizes[:, None]
-    telling = xlogy(shares, shares * len(clusters) / images.sum(axis=0))
-    best = np.argsort(-telling, axis=1, kind="stable")[:, :TOP_TAGS]
+    scores = xlogy(shares, shares * len(clusters) / images.sum(axis=0))
+    best = np.argsort(-scores, axis=1, kind="stable")[:, :TOP_TAGS]
     return [
-        {tags.words[word]: round(shares[cluster, word], 3) for word in words if telling[cluster, word] > 1e-12}
+        {tags.words[word]: round(shares[cluster, word], 3) for word in words if scores[cluster, word] > _MIN_TAG_SCORE}
         for cluster, words in enumerate(best)
     ]

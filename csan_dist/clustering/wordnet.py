@@ -24,7 +24,11 @@ DEBIAN_FOLDER = Path("/usr/share/wordnet")
 SENSES = 3
 """A word stands for its commonest senses. With all of them, a tiger is a fierce person."""
 DEPTH = 16
+"""The depth of the noun hierarchy, which scales path lengths in Eq. 1."""
+# Path lengths are stored as bytes, and the largest stands for none.
 _NO_PATH = 255
+# WordNet 3.0 sorts its senses into this many lexicographer files.
+_LEXICOGRAPHER_FILES = 45
 
 
 class _Reader(WordNetCorpusReader):
@@ -33,13 +37,18 @@ class _Reader(WordNetCorpusReader):
     def open(self, file: str) -> Any:
         if file != "lexnames":
             return super().open(file)
-        return io.StringIO("".join(f"{number} unnamed 0\n" for number in range(45)))
+        return io.StringIO("".join(f"{number} unnamed 0\n" for number in range(_LEXICOGRAPHER_FILES)))
 
     def map_wn(self, version: str = "wordnet") -> None:
         return None
 
 
 def locate_wordnet() -> nltk.data.PathPointer:
+    """Find WordNet among NLTK's data or in Debian's folder, or say how to install it.
+
+    Returns:
+        Its place, as NLTK's readers take it.
+    """
     if str(DEBIAN_FOLDER) not in nltk.data.path:
         nltk.data.path.append(str(DEBIAN_FOLDER))  # NLTK reads from no other places than these.
     for resource in ("corpora/wordnet", "corpora/wordnet.zip/wordnet/"):
@@ -55,20 +64,40 @@ def locate_wordnet() -> nltk.data.PathPointer:
 
 @functools.cache
 def open_wordnet() -> WordNetCorpusReader:
-    with warnings.catch_warnings(action="ignore"):  # That other languages are not available.
+    """Open WordNet, once.
+
+    Returns:
+        NLTK's reader of it.
+    """
+    with warnings.catch_warnings(action="ignore"):  # NLTK warns that other languages are not available.
         return _Reader(locate_wordnet(), None)
 
 
 @functools.cache
 def senses(word: str) -> list[Synset]:
-    """Nouns first. WordNet finds the stem of an inflected word, and joins the words of a compound by underscores."""
+    """Look a word up. WordNet finds the stem of an inflected word, and joins the words of a compound by underscores.
+
+    Args:
+        word: A tag word.
+
+    Returns:
+        Its commonest senses, nouns first, or none if WordNet lacks it.
+    """
     wordnet = open_wordnet()
     found = wordnet.synsets(word) or wordnet.synsets(word.replace("-", "_")) or wordnet.synsets(word.replace("-", ""))
     return list(found[:SENSES])
 
 
 def word_similarities(words: Sequence[str], columns: int) -> np.ndarray:
-    """From 0 to 1, of each word to each of the first `columns` words. An unknown word is like itself alone."""
+    """Compute how alike words are. A word that WordNet lacks is similar only to itself.
+
+    Args:
+        words: The tag words.
+        columns: How many of the first words to compare each word with.
+
+    Returns:
+        Similarities from 0 to 1, with shape (len(words), columns).
+    """
     similar = _gloss_cosines(words, columns)
     nodes = _path_lengths(words, columns)
     both_nouns = nodes < _NO_PATH
@@ -80,11 +109,11 @@ def word_similarities(words: Sequence[str], columns: int) -> np.ndarray:
 
 def _gloss_words(word: str) -> Counter[str]:
     glosses = " ".join(sense.definition() for sense in senses(word)).lower()
-    return Counter(filter(None, map(_entity, re.findall(r"[a-z]+", glosses))))
+    return Counter(filter(None, map(_stem, re.findall(r"[a-z]+", glosses))))
 
 
 @functools.cache
-def _entity(word: str) -> str | None:
+def _stem(word: str) -> str | None:
     return None if word in FUNCTION_WORDS else open_wordnet().morphy(word)
 
 
