@@ -18,10 +18,20 @@ BAG_OF_WORDS = "bag-of-words"
 
 
 class Encoder(Protocol):
+    """What every encoder can do. The pretrained ones are also torch modules: see `PretrainedEncoder`."""
+
     record: dict[str, Any]
+    """All that `load_encoder` needs to load the same encoder again."""
 
     def encode(self, items: Sequence[Any]) -> "np.ndarray":
-        """A float32 row of unit length for each image path or text; a zero row for a text with no known word."""
+        """Turns raw items into features.
+
+        Args:
+            items: Texts, or the paths of images.
+
+        Returns:
+            A float32 row of unit length for each. A bag of words gives a zero row for a text with no known word.
+        """
 
 
 def load_encoder(record: Mapping[str, Any], device: "torch.device | None" = None) -> Encoder:

@@ -17,15 +17,26 @@ FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM")
 
 
 def read_image(path: Address) -> Image.Image:
-    """Upright 8-bit RGB, with transparent parts on white."""
+    """Decodes an image file.
+
+    Args:
+        path: A local file in one of `FORMATS`.
+
+    Returns:
+        The image, upright and in 8-bit RGB, with transparent parts on white.
+    """
     with _opened(Path(path).expanduser()) as image:
         return _as_seen(image)
 
 
 def check_image(path: Path) -> None:
-    """Decode the whole file, as only that finds a cut-off one. JPEG can do so at an eighth of the size."""
+    """Refuses a file that `read_image` could not read. It is decoded whole, since only that finds a cut-off one.
+
+    Args:
+        path: A local file.
+    """
     with _opened(path) as image:
-        image.draft(None, (1, 1))
+        image.draft(None, (1, 1))  # JPEG then decodes at an eighth of the size, which is quicker.
         _as_seen(image)
 
 

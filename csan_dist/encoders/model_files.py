@@ -10,25 +10,28 @@ from huggingface_hub.errors import CachedRepoTreeNotFoundError
 
 from data_loaders.common.errors import UserError, first_line
 
-# No pickled weights and no code.
+# Only these are downloaded and checksummed. Pickled weights and code are left out, since we never load them.
 MODEL_FILES = ("*.json", "*.safetensors", "*.txt", "*.model")
 OTHER_RUNTIMES = ("onnx/*", "openvino/*", "coreml/*")
 
 
 def locate_model(name: str, revision: str | None) -> tuple[Path, str, str]:
-    """The model's local folder, and the name and revision by which to find the same files again.
+    """Finds a model's files, and downloads them if need be.
 
-    `name` is a folder, whose revision is a checksum, or `owner/model[@revision]` on the Hub.
+    Args:
+        name: A folder, or `owner/model[@revision]` on the Hub.
+        revision: What an earlier call returned, if the very same files are wanted.
+
+    Returns:
+        The local folder, and the name and revision by which to find the same files again. A folder's revision is a
+        checksum, and a Hub model's is a commit.
     """
     folder = Path(name).expanduser()
     if folder.is_dir():
         folder = folder.resolve()
-        checksum = _checksum(folder)
-        if revision not in (None, checksum):
-            raise UserError(
-                f"The encoder in {folder} has changed since it made the features. Restore it, or extract anew."
-            )
-        return folder, str(folder), checksum
+        if revision:
+            check_unchanged(folder, revision)
+        return folder, str(folder), revision or checksum(folder)
     if folder.is_absolute() or name.startswith("."):
         raise UserError(f"There is no encoder folder at {folder}.")
     name, _, asked = name.partition("@")
@@ -36,7 +39,8 @@ def locate_model(name: str, revision: str | None) -> tuple[Path, str, str]:
     if revision:
         # A recorded commit never changes, so a query need not tell the Hub that it is being made.
         with suppress(OSError, ValueError, CachedRepoTreeNotFoundError):
-            get_cached_repo_tree(name, revision=revision)  # Without its listing, a part would pass for the whole.
+            # This raises unless the commit's list of files is cached, without which half a download looks complete.
+            get_cached_repo_tree(name, revision=revision)
             return Path(download(revision=revision, local_files_only=True)), name, revision
     try:
         snapshot = download(revision=revision or asked or None)
@@ -47,7 +51,23 @@ def locate_model(name: str, revision: str | None) -> tuple[Path, str, str]:
     return Path(snapshot), name, Path(snapshot).name
 
 
-def _checksum(folder: Path) -> str:
+def check_unchanged(folder: Path, recorded: str) -> None:
+    """Refuses a folder whose files are no longer those that made a dataset's features.
+
+    Args:
+        folder: A model's folder, or one of its subfolders.
+        recorded: What `checksum` gave then.
+    """
+    if checksum(folder) != recorded:
+        raise UserError(f"The encoder in {folder} has changed since it made the features. Restore it, or extract anew.")
+
+
+def checksum(folder: Path) -> str:
+    """A checksum of the model files directly in a folder. Stored records hold it, so it must never change its meaning.
+
+    Args:
+        folder: A model's folder, or one of its subfolders.
+    """
     digest = hashlib.sha256()
     for path in sorted(path for pattern in MODEL_FILES for path in folder.glob(pattern) if path.name[0] != "."):
         with path.open("rb") as file:

@@ -33,16 +33,24 @@ def tiny_models(tmp_path_factory):
     ends = {"bos_token_id": 2, "eos_token_id": 3, "pad_token_id": 0}
     dual = {"text_config": TEXT | ends, "vision_config": VISION}
     resnet = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1])
+    letters = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", "\u2581", *"abdehprsABDEHPRS"]
+    gemma = transformers.GemmaTokenizer(
+        vocab={letter: code for code, letter in enumerate(letters)}, merges=[], padding_side="right"
+    )
+    cased = transformers.BertTokenizer(vocab=words.get_vocab(), do_lower_case=False)
     parts = {
         "siglip": [
             transformers.SiglipModel(transformers.SiglipConfig(**dual)),
             transformers.SiglipTokenizer(str(root / "spiece.model"), model_max_length=12),
             processor,
         ],
+        # As in Google's checkpoints of a fixed resolution, only the tokenizer tells it from SigLIP 1.
+        "second-generation": [transformers.SiglipModel(transformers.SiglipConfig(**dual)), gemma, processor],
         "clip": [transformers.CLIPModel(transformers.CLIPConfig(**dual, projection_dim=6)), words, processor],
         "vit": [transformers.ViTForImageClassification(transformers.ViTConfig(**VISION)), processor],
         "resnet": [transformers.ResNetForImageClassification(resnet), processor],
         "bert": [transformers.BertForMaskedLM(transformers.BertConfig(**TEXT)), words],
+        "cased": [transformers.BertModel(transformers.BertConfig(**TEXT)), cased],
     }
     for name, pieces_of_model in parts.items():
         for piece in pieces_of_model:

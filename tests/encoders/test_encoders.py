@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 from csan_dist import UserError
 from csan_dist.encoders import load_encoder
 from csan_dist.encoders.bag_of_words import BagOfWords
+from csan_dist.encoders.model_files import checksum
 
 TEXTS = ["a large red shape number", "blue", "small green " * 20, "a shape"] * 5
 
@@ -125,3 +126,64 @@ def test_bag_of_words():
     assert bag.record["vocabulary"] == ["café", "close-up", "sky", "sun"]
     half = 0.5**0.5
     np.testing.assert_allclose(bag.encode(["sun sun cafe\u0301!", "moon"]), [[half, 0, 0, half], [0, 0, 0, 0]])
+
+
+def test_siglip_2_gets_lower_case_text_unless_its_features_were_made_without(tiny_models):
+    folder = tiny_models / "second-generation"
+    model, tokenizer = (
+        transformers.AutoModel.from_pretrained(folder),
+        transformers.AutoTokenizer.from_pretrained(folder),
+    )
+
+    def vector(text):
+        ids = tokenizer(text, padding="max_length", max_length=12, return_tensors="pt").input_ids
+        return model.get_text_features(ids).pooler_output
+
+    assert not torch.allclose(vector("A RED Shape"), vector("a red shape"), atol=1e-3)
+    record = encoder(folder, "text").record
+    assert_same_directions(load_encoder(record).encode(["A RED Shape"]), [vector("a red shape")])
+    stored = {key: value for key, value in record.items() if key != "lowercase"}
+    assert load_encoder(stored).record == stored
+    assert_same_directions(load_encoder(stored).encode(["A RED Shape"]), [vector("A RED Shape")])
+
+
+@pytest.mark.parametrize(
+    ("name", "modality", "choices"),
+    [
+        ("siglip", "image", {"pooling": "model"}),
+        ("siglip", "text", {"max_tokens": 12, "padding": "max_length", "pooling": "model"}),
+        ("clip", "text", {"max_tokens": 12, "padding": "longest", "pooling": "model"}),
+        ("cased", "text", {"max_tokens": 12, "padding": "longest", "pooling": "mean"}),
+    ],
+)
+def test_a_model_that_needs_no_new_step_has_the_record_of_version_0_2_0(tiny_models, name, modality, choices):
+    record = encoder(tiny_models / name, modality).record
+    assert record == {"name": str(tiny_models / name), "modality": modality, "revision": record["revision"], **choices}
+
+
+def test_a_folders_checksum_is_that_of_version_0_2_0(tmp_path):
+    (tmp_path / "2_Dense").mkdir()
+    for name in ("config.json", "2_Dense/config.json"):
+        (tmp_path / name).write_text("{}")
+    assert checksum(tmp_path) == "sha256:310141a6ad6e305e7d878a2253eb6a5a89960e56ae97227805fa31b2333af8bb"
+
+
+@pytest.mark.parametrize("modality", ["image", "text"])
+@pytest.mark.parametrize("name", ["siglip", "clip"])
+def test_an_encoder_is_a_frozen_module_of_one_tower_that_can_be_trained(tiny_models, caption_table, name, modality):
+    module = encoder(tiny_models / name, modality)
+    items = TEXTS[:3] if modality == "text" else sorted(caption_table.parent.glob("*.jpg"))[:3]
+    frozen = module(module.prepare(items))
+    assert not frozen.requires_grad and not module.training
+    np.testing.assert_allclose(frozen, module.encode(items), atol=1e-6)
+
+    module.requires_grad_().train()
+    module(module.prepare(items))[:, 0].sum().backward()
+    assert [name for name, weight in module.named_parameters() if weight.grad is None] == []
+
+
+def test_encode_applies_no_dropout_to_a_module_in_training(tiny_models):
+    module = encoder(tiny_models / "bert", "text")
+    expected = module.encode(TEXTS)
+    np.testing.assert_allclose(module.train().encode(TEXTS), expected, atol=1e-6)
+    assert all(part.training for part in module.modules())

@@ -28,6 +28,13 @@ def test_raw_queries_and_galleries_go_through_the_models_encoders(model, tmp_pat
     assert [hit.score for hit in by_file] == pytest.approx([hit.score for hit in by_id], abs=1e-4)
     with pytest.raises(csan_dist.UserError, match="None of the words"):
         index.search(text="xylophone")
+    with pytest.raises(csan_dist.UserError, match="None of the words in 'xylophone'"):
+        index.search(text=["red", "xylophone"])
+    for kind, queries in (("text", ["red", "blue shape"]), ("image", [hit.path for hit in by_text.results])):
+        together = index.search(**{kind: queries}, k=1).results
+        alone = [index.search(**{kind: query}, k=1).results[0] for query in queries]
+        assert [hit.query for hit in together] == list(range(len(queries)))
+        assert [hit.score for hit in together] == pytest.approx([hit.score for hit in alone], abs=1e-4)
 
     csan_dist.build_index(model, Path(first.path).parent, tmp_path / "folder")
     in_folder = csan_dist.search(tmp_path / "folder", text="red", k=3).results
