@@ -141,10 +141,13 @@ class Array:
         try:
             if values.dtype.kind in "OSU":
                 column = pa.array(values.tolist())
-                return column.cast(pa.string()) if pa.types.is_binary(column.type) else column
-            return pa.array(values.astype(values.dtype.newbyteorder("=")))
+            else:
+                column = pa.array(values.astype(values.dtype.newbyteorder("=")))
+            if pa.types.is_binary(column.type):
+                column = column.cast(pa.string())
         except (pa.ArrowException, UnicodeError):
             return None
+        return None if pa.types.is_nested(column.type) else column
 
 
 @dataclass(frozen=True)

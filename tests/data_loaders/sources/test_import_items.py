@@ -230,6 +230,13 @@ def test_a_parquet_files_other_columns_keep_their_types(tmp_path):
         assert stored.drop_columns(["id", "image", "text", "label", "split"]).equals(others)
 
 
+@pytest.mark.parametrize("dtype", ["i4,f4", "c8", "O"])
+def test_an_array_that_is_no_column_is_named_and_left_out(tmp_path, dtype):
+    np.savez(tmp_path / "f.npz", **plain(ROWS), odd=np.ones(60, dtype))
+    summary = import_dataset(tmp_path / "f.npz", tmp_path / "out")
+    assert not summary.columns and summary.notes[1].endswith("f.npz:odd (60).")
+
+
 @pytest.mark.parametrize("given", ["folder", "files"])
 def test_a_table_beside_the_features_is_joined_by_id(tmp_path, given):
     np.savez(tmp_path / "f.npz", **plain(ROWS), id=IDS, year=np.arange(60, dtype=">i2"), text_count=np.ones(60))
