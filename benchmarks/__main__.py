@@ -14,6 +14,7 @@ from benchmarks import (
     epochs,
     evaluation,
     extraction,
+    goals,
     interfaces,
     quality,
     search,
@@ -38,6 +39,7 @@ def imported(data: Path, scratch: Path) -> dict[str, list[Path]]:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--data", type=Path, help="holds wikipedia/, pascal/ and corel5k/, each with a features.npz")
+    parser.add_argument("--extracted-pascal", type=Path, help="the dataset that `csan extract` made of Pascal")
     parser.add_argument("--only", help="table names with commas, such as step,quality")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
@@ -52,6 +54,7 @@ def main() -> None:
         if arguments.data:
             sets = imported(arguments.data, scratch)
             tables["quality"] = lambda: quality.main(sets)
+            tables["goals"] = lambda: goals.main(arguments.data, scratch, arguments.extracted_pascal)
             tables["unseen"] = lambda: unseen.main(arguments.data, scratch)
             tables["commands"] = lambda: commands.main(sets["Wikipedia"][0], scratch)
             tables["extraction"] = lambda: extraction.main(arguments.data / "pascal/captions.csv", scratch)

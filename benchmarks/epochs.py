@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks import harness
+from csan_dist.runtime.devices import local_device
 from csan_dist.training.group import WorkerGroup
 from csan_dist.training.loop import Training, load_data
 from csan_dist.training.request import make_spec
@@ -26,8 +27,8 @@ class Measured:
 def one_epoch(path: Path) -> Measured:
     dataset, began = Dataset.open(path), time.perf_counter()
     spec = make_spec(dataset)
-    data = load_data(spec, dataset, WorkerGroup.alone())
-    loading, waits, batches = time.perf_counter() - began, [], data.share.batches
+    data = load_data(spec, dataset, WorkerGroup(local_device()))
+    loading, waits, batches = time.perf_counter() - began, [], data.shard.batches
 
     def timed_batches(steps: Sequence[Step]) -> Iterator[Batch]:
         asked = time.perf_counter()
@@ -36,9 +37,9 @@ def one_epoch(path: Path) -> Measured:
             yield batch
             asked = time.perf_counter()
 
-    data.share.batches = timed_batches  # type: ignore[method-assign]
+    data.shard.batches = timed_batches  # type: ignore[method-assign]
     seconds = len(data.plan) / next(iter(Training(spec, data, began))).pairs_per_second
-    kind = type(data.share).__name__.removesuffix("Shard").lower()
+    kind = "resident" if data.shard.is_resident else "streamed"
     return Measured(kind, loading, seconds, sum(waits) / seconds, harness.peak_gigabytes())
 
 

@@ -1,13 +1,21 @@
 """MAP's speed against the evaluator that research scripts use, and its memory on a large split."""
 
+import tempfile
 import time
 
 import numpy as np
+import torch
 from scipy.spatial.distance import cdist
 
 from benchmarks import harness
-from csan_dist.evaluation.metrics import mean_average_precision, score_split
+from csan_dist import mean_average_precision
+from csan_dist.evaluation.evaluator import score_split
+from csan_dist.evaluation.protocols import Protocols
+from data_loaders.common.storage import Location
+from data_loaders.datasets.items import Items
 from data_loaders.datasets.labels import Labels
+from data_loaders.datasets.reader import Dataset
+from data_loaders.datasets.writer import write_dataset
 
 
 def _vectors(rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -31,14 +39,20 @@ def _looped_map(queries: np.ndarray, gallery: np.ndarray, labels: np.ndarray) ->
 def time_both() -> tuple[float, float, float]:
     """The peer; `csan evaluate`'s scoring, with all its measures; and two calls of `mean_average_precision`."""
     image, text, labels = _vectors(4000)
-    directions, views = ((image, text), (text, image)), {"image": image, "text": text}
+    directions, views = ((image, text), (text, image)), {"image": torch.tensor(image), "text": torch.tensor(text)}
     classes = Labels.from_names([[str(label)] for label in labels])
+    with tempfile.TemporaryDirectory() as scratch:
+        stored = Location.of(scratch) / "dataset"
+        write_dataset(
+            Items(image, text, classes, list(map(str, range(len(labels)))), np.full(len(labels), "test")), stored
+        )
+        protocols = Protocols(Dataset.open(stored), "test")
     began = time.perf_counter()
     theirs = np.mean([_looped_map(*vectors, labels) for vectors in directions])
     peer = time.perf_counter() - began
 
     def split() -> float:
-        return score_split(lambda m, _: views[m], classes, has_roles=False, unlabelled=0, fingerprint="").map
+        return score_split(lambda rows, _: views[rows.modality], protocols, "").map or 0.0
 
     def calls() -> float:
         return sum(mean_average_precision(*vectors, labels, labels) for vectors in directions) / 2

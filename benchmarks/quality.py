@@ -9,9 +9,12 @@ from statistics import geometric_mean, mean
 from typing import Any
 
 from benchmarks import harness
-from csan_dist.tracking.records import Epoch
+from csan_dist.models.saved import RetrievalModel
+from csan_dist.models.scoring import score_model
+from csan_dist.runtime.devices import local_device
 from csan_dist.training.group import WorkerGroup
 from csan_dist.training.loop import Training, load_data
+from csan_dist.training.records import Epoch
 from csan_dist.training.request import make_spec
 from data_loaders.datasets.reader import Dataset
 
@@ -28,18 +31,24 @@ class Run:
 
     @property
     def val(self) -> float:
-        return max(epoch.val_map for epoch in self.history)
+        return max(epoch.val_score for epoch in self.history)
 
     def seconds_to(self, level: float) -> float:
-        return next((epoch.seconds for epoch in self.history if epoch.val_map >= level), math.inf)
+        return next((epoch.seconds for epoch in self.history if epoch.val_score >= level), math.inf)
+
+
+def train(dataset: Dataset, **options: Any) -> tuple[list[Epoch], RetrievalModel]:
+    """The history and the model of a run that records nothing. The options are those of `make_spec`."""
+    began, spec = time.perf_counter(), make_spec(dataset, **options)
+    training = Training(spec, load_data(spec, dataset, WorkerGroup(local_device())), began)
+    return list(training), training.best_model()
 
 
 def run(path: Path, **options: Any) -> Run:
     dataset = Dataset.open(path)
-    spec, began = make_spec(dataset, **options), time.perf_counter()
-    training = Training(spec, load_data(spec, dataset, WorkerGroup.alone()), began)
-    history = list(training)
-    scores = training.best_model().evaluate(dataset, "test")
+    history, model = train(dataset, **options)
+    scores = score_model(model, dataset, "test")
+    assert scores.map is not None
     return Run(history, scores.map, (scores.i2t.pair_recall_at[1] + scores.t2i.pair_recall_at[1]) / 2)
 
 

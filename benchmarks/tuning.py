@@ -12,8 +12,8 @@ import yaml
 import csan_dist
 from benchmarks import harness, quality
 from csan_dist.runtime.session import ray_session
-from csan_dist.tracking.folder import RunFolder
 from csan_dist.training.config_files import read_yaml
+from csan_dist.training.records import TrainingFolder
 from data_loaders.common.storage import Location
 
 GRID = Path(__file__).parents[1] / "tune" / "paper-alpha-beta.yaml"
@@ -32,7 +32,7 @@ def overhead(dataset: Path, storage: Path, name: str) -> list[list[str]]:
     result = csan_dist.tune(dataset, trials=24, storage=storage, name=name)
     ended.set()
     spans = []
-    for trial in RunFolder(Location.of(storage / result.name)).children():
+    for trial in TrainingFolder(Location.of(storage / result.name)).children():
         last = trial.journal()[-1]
         spans.append((last.time - last.seconds, last.time))
     # From when every core has its first trial until the last trial starts, any moment outside a trial is overhead.
@@ -52,6 +52,7 @@ def against_the_grid(dataset: Path, storage: Path) -> list[list[str]]:
     file.write_text(yaml.safe_dump(read_yaml(GRID) | {"recipe": "default"}))
     grid = csan_dist.tune(dataset, campaign=file, settings=BADLY_CHOSEN, storage=storage)
     search = csan_dist.tune(dataset, settings=BADLY_CHOSEN, storage=storage)
+    assert grid.val.map and search.val.map
     gap, share = grid.val.map - search.val.map, search.epochs / (66 * 12)
     shown = f"{gap:+.3f} (from {search.starting_val_map:.3f} to {search.val.map:.3f}; the grid has {grid.val.map:.3f})"
     return [

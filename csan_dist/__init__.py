@@ -9,17 +9,17 @@ if TYPE_CHECKING:
     from csan_dist.api.compare import compare as compare
     from csan_dist.api.contact_sheet import contact_sheet as contact_sheet
     from csan_dist.api.evaluate import evaluate as evaluate
-    from csan_dist.api.evaluate import load_model as load_model
     from csan_dist.api.extract import extract as extract
     from csan_dist.api.import_dataset import import_dataset as import_dataset
     from csan_dist.api.inspect_dataset import inspect_dataset as inspect_dataset
+    from csan_dist.api.load_model import load_model as load_model
+    from csan_dist.api.mean_average_precision import mean_average_precision as mean_average_precision
     from csan_dist.api.promote import promote as promote
     from csan_dist.api.report import report as report
     from csan_dist.api.search import search as search
     from csan_dist.api.sync import sync as sync
     from csan_dist.api.train import train as train
     from csan_dist.api.tune import tune as tune
-    from csan_dist.evaluation.metrics import mean_average_precision as mean_average_precision
     from csan_dist.searching.index import Index as Index
     from data_loaders.common.errors import UserError as UserError
 
@@ -31,8 +31,8 @@ _HOMES = {
     "extract": "csan_dist.api.extract",
     "import_dataset": "csan_dist.api.import_dataset",
     "inspect_dataset": "csan_dist.api.inspect_dataset",
-    "load_model": "csan_dist.api.evaluate",
-    "mean_average_precision": "csan_dist.evaluation.metrics",
+    "load_model": "csan_dist.api.load_model",
+    "mean_average_precision": "csan_dist.api.mean_average_precision",
     "sync": "csan_dist.api.sync",
     "tune": "csan_dist.api.tune",
     "compare": "csan_dist.api.compare",

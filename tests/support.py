@@ -40,6 +40,22 @@ def make_items(rows=(150, 41, 40), dims=(12, 7), classes=4, seed=0, multi_label=
     )
 
 
+def make_captioned(rows=(300, 60, 60), dims=(24, 24), classes=4, seed=0, shared=True, labelled=True, **more):
+    """Items with one to five captions each. With `shared`, texts lie in the images' space, but skewed a little."""
+    rng = np.random.default_rng(seed)
+    codes = np.concatenate([np.sort(np.arange(count) % classes) for count in rows])
+    latent = 0.7 * rng.normal(size=(classes, dims[0]))[codes] + rng.normal(size=(len(codes), dims[0]))
+    counts = rng.integers(1, 6, len(codes))
+    mixing = rng.normal(size=dims) / dims[0] ** 0.5
+    text = latent.repeat(counts, axis=0) @ (np.eye(dims[0]) + 0.8 * mixing if shared else mixing)
+    image, text = ((view + 0.9 * rng.normal(size=view.shape)).astype(np.float32) for view in (latent, text))
+    labels = Labels.from_names([[f"class {code}"] * labelled for code in codes])
+    splits = np.repeat(["train", "val", "test", "database"][: len(rows)], rows)
+    return Items(
+        image, text, labels, [f"id{row}" for row in range(len(codes))], splits, counts={"text": counts}, **more
+    )
+
+
 def make_dataset(path, shard_bytes=4000, pairs=None, **shape):
     write_dataset(pairs or make_items(**shape), Location.of(path), shard_bytes=shard_bytes)
     return Dataset.open(path)
@@ -65,8 +81,8 @@ def weights_of(model_folder):
     return (Path(model_folder) / "weights.safetensors").read_bytes()
 
 
-def trained(dataset, method, recipe="default", **settings):
+def trained(dataset, method, recipe="default", goal=None, **settings):
     """The history, the best model and the last state of a run that records nothing."""
-    spec = make_spec(dataset, method=method, recipe=recipe, settings=settings)
+    spec = make_spec(dataset, method=method, recipe=recipe, goal=goal, settings=settings)
     training = Training(spec, load_data(spec, dataset, WorkerGroup(torch.device("cpu"))), 0)
     return list(training), training.best_model(), training.checkpoint().tensors

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from csan_dist.api.arguments import checked
-from csan_dist.api.evaluate import load_model
+from csan_dist.api.load_model import load_model
 from csan_dist.models.saved import RetrievalModel
 from csan_dist.runtime.placement import require_persistent
 from csan_dist.searching import approximate as approximate_search
@@ -86,13 +86,13 @@ def build_index(
 
 def _embedded(model: RetrievalModel, gallery: Gallery, modality: Modality) -> dict[Role, np.ndarray]:
     """Query vectors are stored only where they differ, so that a search by id never needs the model."""
-    roles: list[Role] = ["gallery", "query"] if model.embedder.has_roles else ["gallery"]
+    roles: list[Role] = ["gallery", "query"] if model.chain.head.has_roles else ["gallery"]
     vectors: dict[Role, np.ndarray] = {}
     start = 0
     for part in gallery.features[modality]():
         for role in roles:
             embedded = model.embed(part, modality, role)
-            stored = np.packbits(embedded > 0, axis=1) if model.embedder.is_binary else embedded
+            stored = np.packbits(embedded > 0, axis=1) if model.chain.head.is_binary else embedded
             if start == 0:
                 vectors[role] = np.empty((len(gallery.items), stored.shape[1]), stored.dtype)
             vectors[role][start : start + len(part)] = stored

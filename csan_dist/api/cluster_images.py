@@ -11,14 +11,13 @@ from csan_dist.api.arguments import checked
 from csan_dist.api.storage import persistent_storage
 from csan_dist.clustering import summary
 from csan_dist.clustering.features import Expansion
+from csan_dist.clustering.records import Clustering, ClusteringFolder, ClusteringOutcome, ClusteringSpec
 from csan_dist.clustering.tags import Tags, read_tags
 from csan_dist.runtime.devices import Device
 from csan_dist.runtime.placement import MOST_WORKERS, Placement, placed
 from csan_dist.runtime.shared_files import require_persistent
 from csan_dist.tracking.attempt import attempt
-from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.names import experiment_name, plain_name, run_location
-from csan_dist.tracking.records import Clustering, ClusteringSpec, Outcome
 from data_loaders.common.errors import UserError, needs_extra, whole_number
 from data_loaders.common.spreadsheets import delimited
 from data_loaders.common.storage import Address, Location
@@ -108,7 +107,7 @@ def cluster_images(
         restarts=whole_number("The number of restarts", restarts, 1, MOST_RESTARTS),
         seed=whole_number("The seed", seed, 0, _MAX_SEED),
     )
-    folder = RunFolder(run_location(root, name, f"{plain_name(opened.location.name)}-kapc"))
+    folder = ClusteringFolder(run_location(root, name, f"{plain_name(opened.location.name)}-kapc"))
     if not (folder.is_finished() and target.is_file() and target.read() == _table(folder, target)):
         target.refuse_unless_new_file()
     refuse_oversize(opened, words, len(ids))
@@ -129,7 +128,7 @@ def cluster_images(
 
 def _cluster(
     spec: ClusteringSpec,
-    folder: RunFolder,
+    folder: ClusteringFolder,
     dataset: Dataset,
     ids: list[str],
     tags: Tags | None,
@@ -163,10 +162,10 @@ def _cluster(
     sink = pa.BufferOutputStream()
     pq.write_table(pa.table({"id": ids, "cluster": clusters}), sink)
     folder.assignments.write(memoryview(sink.getvalue()), durable=True)
-    folder.set_outcome(Outcome(status="FINISHED", time=time.time(), clustering=clustering))
+    folder.set_outcome(ClusteringOutcome(status="FINISHED", time=time.time(), clustering=clustering))
 
 
-def _table(folder: RunFolder, target: Location) -> bytes:
+def _table(folder: ClusteringFolder, target: Location) -> bytes:
     stored, ending = folder.assignments.read(), target.name.lower().rpartition(".")[2]
     if ending == "parquet":
         return stored

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from pydantic import BaseModel
 
 from csan_dist.api.arguments import checked
+from csan_dist.evaluation.goals import MEASURES, TITLES, Goal, goal_score
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.registry import MODEL_SCHEMES, downloaded, find_version, refusing
 from csan_dist.tracking.store import Store, storage_at
@@ -19,20 +21,44 @@ from data_loaders.common.storage import Address, Location
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
 
+_USE_FORCE = "\nPass --force to promote it anyway."
+
 
 class Promotion(BaseModel, frozen=True):
+    """What `promote` did."""
+
     model_uri: str
-    """The alias's."""
+    """The alias's URI, as in models:/NAME@champion."""
     version: int
-    val_map: float
+    """The version that now holds the alias."""
+    goal: Goal
+    """What that version was trained for."""
+    val_score: float | None
+    """Its goal's score on validation; None if its data had no rows to choose by."""
+    val_map: float | None
+    """Its validation MAP; None without labels."""
     previous_version: int | None
+    """The version that held the alias before, if any did."""
 
 
 @checked
 def promote(
     model: Address, *, alias: str = "champion", force: bool = False, storage: Address | None = None
 ) -> Promotion:
-    """`model` is a registry URI, or a run's or its model's folder. `force` skips the comparison, not the check."""
+    """Points a registry alias at a version, after checking that the version loads and predicts.
+
+    It refuses a model that is near chance, one that loses to the plain features on its goal, and one that is worse on
+    its goal than the alias's holder or cannot be compared with it. All of that is judged on validation data.
+
+    Args:
+        model: A registry URI, or the folder of a run or of its model.
+        alias: The alias to move.
+        force: Skips the comparisons, but not the check that the model works.
+        storage: The folder or URI that holds the runs. By default `$CSAN_STORAGE`, or else `./runs`.
+
+    Returns:
+        The alias's URI and its new holder.
+    """
     uri, root = os.fspath(model), storage_at(storage)
     if not uri.startswith(MODEL_SCHEMES):
         uri, root = _registered(Location.of(uri))
@@ -41,20 +67,26 @@ def promote(
     with refusing(f"Cannot promote {uri}"):
         version = find_version(client, uri)
         _check_predicts(version, store)
+        goal = cast(Goal, version.tags.get("goal", "class"))
+        if "objection" in version.tags and not force:
+            raise UserError(f"Version {version.version} of {version.name}: {version.tags['objection']}{_USE_FORCE}")
         with store.turn():
             held = client.get_registered_model(version.name).aliases.get(alias)
-            if held is not None and not force:
-                _check_no_worse(version, client.get_model_version(version.name, held), alias)
+            if held is not None and str(held) != str(version.version) and not force:
+                _check_no_worse(version, client.get_model_version(version.name, held), alias, goal)
             client.set_registered_model_alias(version.name, alias, version.version)
     return Promotion(
         model_uri=f"models:/{version.name}@{alias}",
         version=version.version,
-        val_map=version.tags["val_map"],
+        goal=goal,
+        val_score=_score(version.tags, goal),
+        val_map=version.tags.get("val_map"),
         previous_version=held,
     )
 
 
 def _registered(location: Location) -> tuple[str, Location]:
+    """The URI of a run folder's registered model, and the storage whose registry holds it."""
     run = RunFolder(location.parent if RunFolder(location.parent).model == location else location)
     mirrored = run.mirrored()
     if mirrored is None or mirrored.model_uri is None:
@@ -66,10 +98,8 @@ def _registered(location: Location) -> tuple[str, Location]:
 def _check_predicts(version: ModelVersion, store: Store) -> None:
     import mlflow.pyfunc
 
-    if "val_map" not in version.tags:
-        raise UserError(
-            f"Version {version.version} of {version.name} was not registered by csan: it has no validation MAP."
-        )
+    if "data_fingerprint" not in version.tags:
+        raise UserError(f"Version {version.version} of {version.name} was not registered by csan: it has no scores.")
     search_path = list(sys.path)
     try:
         with downloaded(version.source, store) as package:
@@ -82,16 +112,32 @@ def _check_predicts(version: ModelVersion, store: Store) -> None:
         sys.path[:] = search_path  # MLflow adds the model's own code, which is gone by now.
 
 
-def _check_no_worse(version: ModelVersion, holder: ModelVersion, alias: str) -> None:
-    ours, theirs = version.tags, holder.tags
+def _check_no_worse(version: ModelVersion, holder: ModelVersion, alias: str, goal: Goal) -> None:
     names = f"Version {version.version}", f"@{alias} (version {holder.version})"
-    if ours["data_fingerprint"] != theirs.get("data_fingerprint"):
+    fingerprints = [one.tags.get("data_fingerprint") for one in (version, holder)]
+    if fingerprints[0] != fingerprints[1]:
         raise UserError(
-            f"{names[0]} was scored on the data {ours['data_fingerprint']} and {names[1]} on "
-            f"{theirs.get('data_fingerprint')}, so their MAPs do not compare.\nPass --force to promote it anyway."
+            f"{names[0]} was scored on the data {fingerprints[0]} and {names[1]} on {fingerprints[1]}, "
+            f"so their scores do not compare.{_USE_FORCE}"
         )
-    if float(ours["val_map"]) < float(theirs["val_map"]):
+    ours, theirs = _score(version.tags, goal), _score(holder.tags, goal)
+    if ours is None or theirs is None or _chooses_on(version.tags) != _chooses_on(holder.tags):
         raise UserError(
-            f"{names[0]} has validation MAP {float(ours['val_map']):.4f}, below the {float(theirs['val_map']):.4f} "
-            f"of {names[1]}.\nPass --force to promote it anyway."
+            f"{names[0]} and {names[1]} have no {TITLES[goal]} on the same validation rows, "
+            f"so they do not compare.{_USE_FORCE}"
         )
+    if ours < theirs:
+        raise UserError(
+            f"{names[0]} has validation {TITLES[goal]} {ours:.4f}, below the {theirs:.4f} of {names[1]}.{_USE_FORCE}"
+        )
+
+
+def _chooses_on(tags: Mapping[str, str]) -> str:
+    return tags.get("chooses_on", "val")
+
+
+def _score(tags: Mapping[str, str], goal: Goal) -> float | None:
+    """A version's score for a goal, on the rows that chose it."""
+    rows = {"val": "val", "train": "held_out"}.get(_chooses_on(tags))
+    figures = {name: float(tags[f"{rows}_{name}"]) for name in MEASURES[goal] if f"{rows}_{name}" in tags}
+    return goal_score(goal, figures) if len(figures) == len(MEASURES[goal]) else None

@@ -7,7 +7,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from csan_dist.api.arguments import checked
-from csan_dist.evaluation.metrics import Scores
+from csan_dist.api.run_kinds import of_its_kind
+from csan_dist.clustering.records import ClusteringFolder, ClusteringOutcome, ClusteringSpec
+from csan_dist.evaluation.scores import Scores
 from csan_dist.models.saved import RetrievalModel
 from csan_dist.reports import plots, tables
 from csan_dist.reports.clusters import clustering_sections
@@ -16,10 +18,11 @@ from csan_dist.runtime.placement import require_persistent
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.lease import hold
 from csan_dist.tracking.mirror import mirroring
-from csan_dist.tracking.records import ClusteringSpec, ComparisonSpec, Outcome, RunSpec
 from csan_dist.tracking.store import Store, storage_at
+from csan_dist.training.records import RunOutcome, RunSpec, TrainingFolder
 from csan_dist.tuning.campaign import Dimension
-from csan_dist.tuning.results import run_name, summarise
+from csan_dist.tuning.records import ComparisonFolder, ComparisonSpec
+from csan_dist.tuning.results import summarise
 from data_loaders.common.errors import UserError
 from data_loaders.common.storage import Address, Location
 from data_loaders.datasets.items import MODALITIES
@@ -39,18 +42,21 @@ def report(run: Address, *, out: Address | None = None, storage: Address | None 
     folder = by_name if by_name.exists() else by_path
     if not folder.exists():
         raise UserError(f"There is no run at {by_path.location}, and none of that name in {storage_at(storage)}.")
+    folder = of_its_kind(folder)
     copy = require_persistent(out) if out else None
     if copy:
         copy.refuse_unless_new_file()
     spec, outcome = folder.spec(), folder.outcome()
     if outcome is None or outcome.status != "FINISHED":
         raise UserError(f"{folder.location} has not finished. Start it again by its name first.")
-    if isinstance(spec, ClusteringSpec) and outcome.clustering:
-        sections = clustering_sections(folder, spec, outcome.clustering, _dataset_of(spec))
-    elif isinstance(spec, ComparisonSpec):
-        sections = _comparison(folder, spec)
+    if isinstance(folder, ClusteringFolder):
+        assert isinstance(outcome, ClusteringOutcome) and outcome.clustering
+        sections = clustering_sections(folder, folder.spec(), outcome.clustering, _dataset_of(folder.spec()))
+    elif isinstance(folder, ComparisonFolder):
+        sections = _comparison(folder, folder.spec())
     else:
-        sections = _run(folder, folder.run_spec(), outcome)
+        assert isinstance(folder, TrainingFolder) and isinstance(outcome, RunOutcome)
+        sections = _run(folder, folder.spec(), outcome)
     page = render(f"{spec.kind.capitalize()} {folder.location.name}", list(sections))
     if copy:
         copy.write(page)
@@ -71,7 +77,7 @@ def _dataset_of(spec: RunSpec | ClusteringSpec) -> Dataset | None:
     return dataset if dataset.manifest.fingerprint == spec.fingerprint else None
 
 
-def _run(folder: RunFolder, spec: RunSpec, outcome: Outcome) -> Iterator[Section]:
+def _run(folder: TrainingFolder, spec: RunSpec, outcome: RunOutcome) -> Iterator[Section]:
     assert outcome.val
     splits = {"val": outcome.val} | ({"test": outcome.test} if outcome.test else {})
     split, scores = list(splits.items())[-1]
@@ -93,7 +99,7 @@ def _run(folder: RunFolder, spec: RunSpec, outcome: Outcome) -> Iterator[Section
         f"MAP per class on {split}", picture=plots.per_class(scores), table=[["Class", "I2T", "T2I"], *by_class]
     )
     yield _common_space(folder, spec, split)
-    yield Section("Settings", table=[["Setting", "Value"], *trained.run_spec().settings.items()])
+    yield Section("Settings", table=[["Setting", "Value"], *trained.spec().settings.items()])
 
 
 def _score_row(split: str, scores: Scores) -> list[object]:
@@ -102,7 +108,7 @@ def _score_row(split: str, scores: Scores) -> list[object]:
     return [split, f"{scores.gallery_size:,}", *(f"{figure:.3f}" for figure in figures)]
 
 
-def _common_space(folder: RunFolder, spec: RunSpec, split: str) -> Section:
+def _common_space(folder: TrainingFolder, spec: RunSpec, split: str) -> Section:
     title = "The common space"
     if (dataset := _dataset_of(spec)) is None:
         return Section(title, f"Left out, as {spec.dataset} cannot be read or now holds other data.")
@@ -114,12 +120,12 @@ def _common_space(folder: RunFolder, spec: RunSpec, split: str) -> Section:
     return Section(title, f"t-SNE of the ranked vectors of {len(rows)} {split} pairs, coloured by class.", picture)
 
 
-def _campaign(folder: RunFolder, spec: RunSpec, winner: str) -> Iterator[Section]:
+def _campaign(folder: TrainingFolder, spec: RunSpec, winner: str) -> Iterator[Section]:
     search = {key: Dimension.model_validate(value) for key, value in spec.campaign["search"].items()}
     table, points, maps, finished = [], [], [], []
     for trial in folder.children():
-        settings, outcome, history = trial.run_spec().settings, trial.outcome(), trial.journal()
-        best = max((epoch.val_map for epoch in history), default=0.0)
+        settings, outcome, history = trial.spec().settings, trial.outcome(), trial.journal()
+        best = max((epoch.val_score for epoch in history), default=0.0)
         status = "stopped early" if outcome and outcome.pruned else outcome.status.lower() if outcome else "running"
         shown = [f"{settings[key]:.3g}" if isinstance(settings[key], float) else settings[key] for key in search]
         table.append([trial.location.name, status, len(history), f"{best:.4f}", *shown])
@@ -133,13 +139,11 @@ def _campaign(folder: RunFolder, spec: RunSpec, winner: str) -> Iterator[Section
     yield Section("Trials", f"The rest of this page is about the winner, {winner}.", table=[header, *table])
 
 
-def _comparison(folder: RunFolder, spec: ComparisonSpec) -> Iterator[Section]:
+def _comparison(folder: ComparisonFolder, spec: ComparisonSpec) -> Iterator[Section]:
     note = f"Test MAP: mean and deviation over {spec.seeds} seeds and each dataset's folds."
-    yield Section("Results", note, table=[tables.HEADER, *map(tables.cells, summarise(folder).rows)])
+    yield Section("Results", note, table=tables.cells(summarise(folder)))
     for dataset in spec.datasets:
-        outcomes = {
-            variant: folder.child(run_name(spec, dataset, variant, 0, 0)).outcome() for variant in spec.variants
-        }
+        outcomes = {variant: folder.run(spec, dataset, variant, 0, 0).outcome() for variant in spec.variants}
         for key, direction in plots.DIRECTIONS.items():
             curves = {variant: getattr(o.test, key).curve for variant, o in outcomes.items() if o and o.test}
             if curves:

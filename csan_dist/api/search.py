@@ -44,7 +44,7 @@ def search(
     """
     opened = Index(index, device=device)
     if model is not None:
-        from csan_dist.api.evaluate import load_model  # Imports torch, which a search by id does without.
+        from csan_dist.api.load_model import load_model  # Imports torch, which a search by id does without.
 
         opened.check_built_by(load_model(model, storage=storage))
     return opened.search(text=text, image=image, id=id, features=features, modality=modality, k=k, exact=exact)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pydantic import BaseModel
 
 from csan_dist.api.arguments import checked
+from csan_dist.api.run_kinds import of_its_kind
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.lease import InUse, hold
 from csan_dist.tracking.mirror import Mirror, cause_of
@@ -45,8 +46,9 @@ def sync(storage: Address | None = None) -> Synced:
     runs, busy, failures = {}, [], []
     # In the order in which they ended, so that the newest model gets the highest version.
     for folder in sorted(filter(RunFolder.exists, folders), key=_end_time):
-        name, mirror = folder.location.name, Mirror(folder, store)
+        name = folder.location.name
         try:
+            mirror = Mirror(of_its_kind(folder), store)
             if not mirror.is_current():
                 with hold(folder.location):
                     mirror.push()

@@ -9,19 +9,18 @@ from pydantic import BaseModel
 from csan_dist.api.arguments import checked
 from csan_dist.api.digits import digits_dataset
 from csan_dist.api.storage import persistent_storage
-from csan_dist.evaluation.metrics import Scores
-from csan_dist.methods import get_method
-from csan_dist.runtime.devices import Device, announce_local_device
+from csan_dist.evaluation.goals import TITLES, Goal
+from csan_dist.evaluation.scores import Scores
+from csan_dist.runtime.devices import Device, announce_local_device, scoring_device
 from csan_dist.runtime.placement import placed
 from csan_dist.runtime.session import inside_job
 from csan_dist.runtime.shared_files import SharedFiles
 from csan_dist.tracking.attempt import attempt
-from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.names import plain_name, run_location
-from csan_dist.tracking.records import Epoch
 from csan_dist.training.finishing import finish
 from csan_dist.training.group import WorkerGroup
-from csan_dist.training.loop import fit, load_data
+from csan_dist.training.loop import data_needs, fit, load_data
+from csan_dist.training.records import Epoch, TrainingFolder
 from csan_dist.training.request import Workers, make_spec, worker_range
 from data_loaders.common.storage import Address, retry_on_outage
 from data_loaders.datasets.reader import Dataset
@@ -40,20 +39,24 @@ class TrainResult(BaseModel, frozen=True):
     """The MLflow run. None until the run has reached MLflow."""
     model_uri: str | None
     """The registered version. Like `run_id`, None until the run has reached MLflow."""
+    goal: Goal
+    """What the run was to be good at."""
     best_epoch: int
-    """The epoch that validation chose, whose weights the model has."""
+    """The epoch that validation chose, whose weights the model has. 0 if the untrained model won."""
     resumed_from_epoch: int | None
     """The last epoch before the latest resumption. None if the run was never resumed."""
     val: Scores
     """The model's scores on the validation split."""
     test: Scores | None
-    """Its scores on the test split. None if the dataset has no labelled test rows."""
+    """Its scores on the test split. None if the dataset has no test rows to score."""
     unlabelled_left_out: int
     """Training rows without a label, if the method cannot use them."""
     history: list[Epoch]
     """The record of each epoch."""
     settings: dict[str, Any]
     """Every setting of the method, defaults included."""
+    notes: list[str]
+    """What to know of the model, such as that it is near chance, or that training did not help."""
 
 
 @checked
@@ -62,6 +65,7 @@ def train(
     *,
     method: str | None = None,
     recipe: str | None = None,
+    goal: Goal | None = None,
     settings: Mapping[str, Any] | None = None,
     config: Address | None = None,
     seed: int | None = None,
@@ -79,8 +83,10 @@ def train(
         dataset: A dataset's folder or URI. By default two views of scikit-learn's digits.
         method: A name from docs/methods.md. By default "csan".
         recipe: "default", or "paper" for the published settings.
+        goal: "class" for MAP, "pair" for mean recall, or "both" for their mean. By default "pair" without labels,
+            "both" where CSAN's default recipe meets labels and features that share a space, and otherwise "class".
         settings: Values that replace those of the recipe and of `config`.
-        config: A YAML file of settings, which may also give the method, the recipe and the seed.
+        config: A YAML file of settings, which may also give the method, the recipe, the goal and the seed.
         seed: Decides all random numbers. By default 0.
         workers: The number of Ray workers, or the two ends of an elastic range. By default the run stays in this
             process, except inside a Ray job, where it gets one worker.
@@ -103,14 +109,16 @@ def train(
         opened,
         method=method,
         recipe=recipe,
+        goal=goal,
         settings=settings,
         seed=seed,
         config=config,
         experiment=experiment,
         register=register,
+        earlier=TrainingFolder(run_location(root, name, "")).earlier_spec() if name else None,
     )
-    folder = RunFolder(run_location(root, name, f"{plain_name(opened.location.name)}-{wanted.method}"))
-    left_out = 0 if get_method(wanted.method).uses_unlabelled else int((~opened.labels("train").labelled).sum())
+    folder = TrainingFolder(run_location(root, name, f"{plain_name(opened.location.name)}-{wanted.method}"))
+    left_out = 0 if data_needs(wanted).uses_unlabelled else int((~opened.labels("train").labelled).sum())
     if left_out:
         logger.info("Leaving out %d unlabelled training rows, which %s cannot use", left_out, wanted.method)
     files = SharedFiles(folder.location, [opened.location])
@@ -118,31 +126,36 @@ def train(
     here = announce_local_device(device) if workers is None and not folder.has_model() else None
     with attempt(folder, wanted, store, cluster, experiment, register) as (is_due, placement):
         if is_due:
+            spec = folder.spec()  # A resumed run keeps the defaults that it started with.
+            logger.info("The goal is %s, so validation compares epochs by %s", spec.goal, TITLES[spec.goal])
             if placement:
                 from csan_dist.training.on_ray import fit_on_ray
 
                 # A private cluster is this run's alone, so its workers may as well have all the cores.
                 placement = placement.sharing_all_cpus() if placement.is_private else placement
-                fit_on_ray(wanted, folder, opened, placement, on_epoch)
+                fit_on_ray(spec, folder, opened, placement, on_epoch)
             elif here and not folder.has_model():
-                fit(wanted, folder, lambda: load_data(wanted, opened, WorkerGroup(here)), on_epoch)
-            retry_on_outage(lambda: finish(folder, opened))
+                fit(spec, folder, lambda: load_data(spec, opened, WorkerGroup(here)), on_epoch)
+            retry_on_outage(lambda: finish(folder, opened, here or scoring_device(device)))
     return _result(folder, left_out)
 
 
-def _result(folder: RunFolder, left_out: int) -> TrainResult:
+def _result(folder: TrainingFolder, left_out: int) -> TrainResult:
     outcome, mirrored, history = folder.outcome(), folder.mirrored(), folder.journal()
-    assert outcome and outcome.val and outcome.best_epoch
+    assert outcome and outcome.val and outcome.best_epoch is not None
+    spec = folder.spec()
     return TrainResult(
         name=folder.location.name,
         model=str(folder.model),
         run_id=mirrored.run_id if mirrored else None,
         model_uri=mirrored.model_uri if mirrored else None,
+        goal=spec.goal,
         best_epoch=outcome.best_epoch,
         resumed_from_epoch=history[-1].attempt_from or None,
         val=outcome.val,
         test=outcome.test,
         unlabelled_left_out=left_out,
         history=history,
-        settings=folder.run_spec().settings,
+        settings=spec.settings,
+        notes=folder.notes(),
     )

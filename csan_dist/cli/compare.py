@@ -25,6 +25,11 @@ def command(
     ] = None,
     ablate: Annotated[bool, typer.Option("--ablate", help="Add CSAN without each of its five terms.")] = False,
     recipe: options.Recipe = None,
+    goal: options.Goal = None,
+    head: Annotated[
+        Literal["none", "posterior", "hubness", "combined"] | None,
+        typer.Option(case_sensitive=False, help="Give every method this head. [default: each its own]"),
+    ] = None,
     assignments: options.Assignments = None,
     form: Annotated[
         Literal["text", "markdown", "latex", "csv"], typer.Option("--format", case_sensitive=False)
@@ -46,6 +51,8 @@ def command(
             folds=folds,
             ablate=ablate,
             recipe=recipe or "default",
+            goal=goal,
+            head=head,
             settings=options.parse_assignments(assignments),
             device=device,
             name=name,

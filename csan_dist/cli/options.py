@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from csan_dist.evaluation import goals
 from csan_dist.runtime import devices
 from data_loaders.common.errors import UserError
 
@@ -13,6 +14,10 @@ Device = Annotated[
 ]
 Method = Annotated[str | None, typer.Option(metavar="NAME", help="See docs/methods.md. [default: csan]")]
 Recipe = Annotated[str | None, typer.Option(metavar="NAME", help="default, or paper for the published settings.")]
+Goal = Annotated[
+    goals.Goal | None,
+    typer.Option(case_sensitive=False, help="Class MAP, mean recall of pairs, or both. [default: from the data]"),
+]
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, such as lr=1e-3. Repeatable.")
 ]

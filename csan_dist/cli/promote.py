@@ -6,6 +6,7 @@ import typer
 
 import csan_dist
 from csan_dist.cli.output import AsJson, ModelArgument, Storage, run_and_print
+from csan_dist.evaluation.goals import TITLES
 
 if TYPE_CHECKING:
     from csan_dist.api.promote import Promotion
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 def command(
     model: ModelArgument,
     alias: Annotated[str, typer.Option(metavar="NAME")] = "champion",
-    force: Annotated[bool, typer.Option("--force", help="Even if it is worse, or was scored on other data.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Even if it is worse or cannot be compared.")] = False,
     storage: Storage = None,
     as_json: AsJson = False,
 ) -> None:
@@ -26,4 +27,5 @@ def describe(done: Promotion) -> str:
     before = (
         f", in place of version {done.previous_version}" if done.previous_version not in (None, done.version) else ""
     )
-    return f"{done.model_uri} is version {done.version} (validation MAP {done.val_map:.4f}){before}."
+    score = "" if done.val_score is None else f" (validation {TITLES[done.goal]} {done.val_score:.4f})"
+    return f"{done.model_uri} is version {done.version}{score}{before}."

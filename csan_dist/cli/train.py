@@ -9,13 +9,13 @@ import typer
 
 import csan_dist
 from csan_dist.cli import options
-from csan_dist.cli.evaluate import score_table
 from csan_dist.cli.output import AsJson, Storage, run_and_print, where_in_mlflow
+from csan_dist.reports.score_tables import score_table
 
 if TYPE_CHECKING:
     from csan_dist.api.train import TrainResult
     from csan_dist.api.tune import TuneResult
-    from csan_dist.tracking.records import Epoch
+    from csan_dist.training.records import Epoch
 
 
 def command(
@@ -24,6 +24,7 @@ def command(
     ] = None,
     method: options.Method = None,
     recipe: options.Recipe = None,
+    goal: options.Goal = None,
     assignments: options.Assignments = None,
     config: Annotated[str | None, typer.Option(metavar="FILE", help="A YAML file of settings.")] = None,
     workers: Annotated[
@@ -45,6 +46,7 @@ def command(
             dataset,
             method=method,
             recipe=recipe,
+            goal=goal,
             settings=settings,
             config=config,
             seed=seed,
@@ -70,22 +72,29 @@ class _Progress:
         if epoch.seconds >= self._next_at:
             self._next_at = epoch.seconds + 1
             speed = f"{epoch.pairs_per_second:,.0f} pairs/s"
-            print(
-                f"epoch {epoch.epoch:>4}  val MAP {epoch.val_map:.4f}  {epoch.seconds:6.1f} s  {speed}", file=sys.stderr
-            )
+            figures = {"MAP": epoch.val_map, "mean recall": epoch.val_mean_recall}
+            shown = "  ".join(f"{name} {value:.4f}" for name, value in figures.items() if value is not None)
+            print(f"epoch {epoch.epoch:>4}  val {shown}  {epoch.seconds:6.1f} s  {speed}", file=sys.stderr)
 
 
 def describe(result: TrainResult, storage: str | None) -> str:
     """The result as the command prints it."""
     resumed = f", resumed after epoch {result.resumed_from_epoch}" if result.resumed_from_epoch else ""
-    heading = f"{result.name}: best epoch {result.best_epoch} of {len(result.history)}{resumed}"
+    kept = f"best epoch {result.best_epoch} of" if result.best_epoch else "the untrained model kept after epoch"
+    heading = f"{result.name}: goal {result.goal}, {kept} {len(result.history)}{resumed}"
     return f"{heading}\n{describe_model(result, storage)}"
 
 
 def describe_model(result: TrainResult | TuneResult, storage: str | None) -> str:
     """A model's scores, and where it was saved and registered."""
     splits = {"val": result.val} | ({"test": result.test} if result.test else {})
-    lines = ["", score_table(splits), "", f"Model       {result.model}"]
+    lines = [
+        "",
+        score_table(splits),
+        "",
+        *(f"Note        {note}" for note in result.notes),
+        f"Model       {result.model}",
+    ]
     if result.model_uri:
         lines.append(f"Registered  {result.model_uri}")
     return "\n".join([*lines, f"MLflow      {where_in_mlflow(storage, result.model_uri is not None)}"])

@@ -10,6 +10,7 @@ import csan_dist
 from csan_dist.cli import options
 from csan_dist.cli.output import AsJson, DatasetArgument, Storage, run_and_print
 from csan_dist.cli.train import describe_model
+from csan_dist.evaluation.goals import TITLES
 
 if TYPE_CHECKING:
     from csan_dist.api.tune import TuneResult
@@ -21,6 +22,7 @@ def command(
     trials: Annotated[int | None, typer.Option(metavar="N", help="[default: the campaign's]")] = None,
     method: options.Method = None,
     recipe: options.Recipe = None,
+    goal: options.Goal = None,
     assignments: options.Assignments = None,
     workers: Annotated[int | None, typer.Option(metavar="N", help="Workers of each trial. [default: 1]")] = None,
     seed: int = 0,
@@ -42,6 +44,7 @@ def command(
             workers=workers,
             method=method,
             recipe=recipe,
+            goal=goal,
             settings=settings,
             seed=seed,
             device=device,
@@ -56,7 +59,8 @@ def command(
 
 def describe(result: TuneResult, storage: str | None) -> str:
     """The result as the command prints it."""
-    start = "failed" if result.starting_val_map is None else f"had val MAP {result.starting_val_map:.4f}"
+    score = result.starting_val_score
+    start = "failed" if score is None else f"had val {TITLES[result.goal]} {score:.4f}"
     return "\n".join(
         [
             f"{result.name}: {result.trials} trials, {result.epochs} epochs. The starting settings {start}.",

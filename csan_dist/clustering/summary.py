@@ -6,8 +6,8 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import xlogy
 from scipy.stats import entropy
 
+from csan_dist.clustering.records import Cluster
 from csan_dist.clustering.tags import Tags
-from csan_dist.tracking.records import Cluster
 from data_loaders.datasets.labels import NO_CLASS, Labels
 
 # As many as fit on a line of the printed table.

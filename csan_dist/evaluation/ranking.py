@@ -1,219 +1,207 @@
-"""Ranks a gallery by inner product and scores each query, exactly under ties and in bounded memory.
+"""Ranks a gallery by inner product and measures each query: on the device, in bounded memory, exact under ties.
 
-No ranking is ever built. A query's scores are sorted on their own, and binary search then tells how many items, and
-how many relevant ones, lie ahead of or level with a score. Each measure is its mean over all orders of tied items.
+No ranking of items is ever built. Each query's scores are sorted on their own, and binary search then tells how many
+items, and how many relevant ones, lie ahead of a score or level with it. `ties.py` turns those counts into measures.
 """
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
-from functools import lru_cache
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-import numpy as np
+import torch
+from torch import Tensor
 
-from data_loaders.datasets.labels import NO_CLASS
+from csan_dist.evaluation import ties
+from csan_dist.evaluation.ties import Ties
 
-Product = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""All inner products of (queries, gallery), as a new array with a row per query."""
+SCORES_AT_ONCE = 1 << 24
+"""64 MB of float32: large enough for the matrix product to reach its full rate."""
+RELEVANT_AT_ONCE = 1 << 18
+"""Each relevant item takes a dozen 8-byte temporaries, which at this size stay near the processor's cache."""
+_TRANSPOSED_ROWS_AT_ONCE = 128
+"""A transpose in strips of this many rows stays in the cache, and takes a third of the time."""
 
-_SCORES_AT_ONCE = 1 << 24
-_RELEVANT_AT_ONCE = 1 << 16
-_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
-
-
-@dataclass(frozen=True)
-class QueryScores:
-    """A row per query; where there are columns, one per cut-off. AP is NaN for a query with nothing relevant."""
-
-    relevant: np.ndarray
-    average_precision: np.ndarray
-    average_precision_at: np.ndarray
-    hits_within: np.ndarray
-    """Relevant items in the top k, for each scope."""
-    pair_ahead: np.ndarray
-    pair_tied: np.ndarray
-
-    def pair_recall(self, k: int) -> float:
-        """How often the query's own paired item is in the top k."""
-        return float(np.clip((k - self.pair_ahead) / self.pair_tied, 0, 1).mean())
+Blocks = Iterator[tuple[slice, Tensor]]
+"""Runs of queries, each with its negated scores for the whole gallery, so that ascending order is best first."""
 
 
-@dataclass(frozen=True)
-class _Ties:
-    """For each probed score: the items, and the relevant items, strictly ahead of it and level with it."""
+class Relevance:
+    """A gallery item is relevant to a query if they share a key: a class, or the item that both belong to.
 
-    ahead: np.ndarray
-    tied: np.ndarray
-    relevant_ahead: np.ndarray
-    relevant_tied: np.ndarray
+    Args:
+        query_keys: Integers of shape (queries, most keys a row), padded with -1.
+        gallery_keys: The same for the gallery.
+    """
 
-    def __getitem__(self, index: np.ndarray | tuple[slice, slice | int]) -> _Ties:
-        return _Ties(*(getattr(self, field.name)[index] for field in fields(self)))
+    def __init__(self, query_keys: Tensor, gallery_keys: Tensor) -> None:
+        self._gallery_size = len(gallery_keys)
+        sorted_keys, order = gallery_keys.flatten().sort(stable=True)
+        self._rows_by_key = order // gallery_keys.shape[1]
+        query_keys = query_keys.contiguous()
+        self._starts = torch.searchsorted(sorted_keys, query_keys)
+        self._sizes = (torch.searchsorted(sorted_keys, query_keys, right=True) - self._starts) * (query_keys >= 0)
+        self._largest_key = max([1, *self._sizes.unique().tolist()])
+        self.most = min(max([1, *self._sizes.sum(dim=1).unique().tolist()]), self._gallery_size)
+        """No query has more relevant items than this."""
 
+    def sorted_distances(self, distances: Tensor, queries: slice) -> Tensor:
+        """Of these queries' `distances` to the gallery, those to relevant items: ascending, padded with infinity."""
+        starts, sizes = self._starts[queries], self._sizes[queries]
+        if sizes.shape[1] == 1:
+            rows, is_member = self._members(starts, sizes)
+            return sort_rows(distances.gather(1, rows).masked_fill_(~is_member, torch.inf))
+        # With several keys, an item may share more than one with the query, and must still count once.
+        is_relevant = distances.new_zeros((len(distances), self._gallery_size + 1), dtype=torch.bool)
+        for start, size in zip(starts.split(1, dim=1), sizes.split(1, dim=1), strict=True):
+            rows, is_member = self._members(start, size)
+            is_relevant.scatter_(1, rows.masked_fill_(~is_member, self._gallery_size), True)
+        return sort_rows(distances.masked_fill(~is_relevant[:, :-1], torch.inf))[:, : self.most].contiguous()
 
-def score_queries(
-    queries: np.ndarray,
-    gallery: np.ndarray,
-    query_codes: np.ndarray,
-    gallery_codes: np.ndarray,
-    *,
-    cutoffs: Sequence[int] = (),
-    scopes: Sequence[int] = (),
-    pairs: np.ndarray | None = None,
-    product: Product = np.inner,
-) -> QueryScores:
-    """An item is relevant when it shares a class (`Labels.codes`). `pairs` gives each query's own gallery row."""
-    size = len(gallery)
-    depths = np.array([min(depth, size) for depth in (*cutoffs, *scopes)], dtype=np.int64)
-    pairs = np.zeros(len(queries), dtype=np.int64) if pairs is None else pairs
-    harmonic = _harmonic_numbers(size)
-    relevant_to = _relevance(gallery_codes)
-
-    parts, found, pending = [], [], 0
-    for rows, block in _distances(queries, gallery, product):
-        relevants = [row[relevant_to(codes.tobytes())] for row, codes in zip(block, query_codes[rows], strict=True)]
-        own = np.take_along_axis(block, pairs[rows, None], axis=1)
-        block.sort(axis=1)
-        for distances, relevant, marks in zip(block, relevants, np.hstack([block[:, depths - 1], own]), strict=True):
-            relevant.sort()
-            probes = np.concatenate([relevant, marks])
-            found.append([among.searchsorted(probes, side) for among in (distances, relevant) for side in _SIDES])
-            pending += len(probes)
-            if pending >= _RELEVANT_AT_ONCE:
-                parts.append(_measure(found, depths, len(cutoffs), harmonic))
-                found, pending = [], 0
-    if found:
-        parts.append(_measure(found, depths, len(cutoffs), harmonic))
-    return QueryScores(*(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(QueryScores)))
+    def _members(self, starts: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+        """The gallery rows that hold one key of each query, padded to one length, and which are not padding."""
+        places = torch.arange(self._largest_key, device=sizes.device)
+        return self._rows_by_key[(starts + places).clamp_max_(len(self._rows_by_key) - 1)], places < sizes
 
 
-def shared_products(images: np.ndarray, texts: np.ndarray) -> tuple[Product, Product]:
-    """For image queries on texts and the reverse, each good for one use. Scores that fit at once are computed once."""
-    if len(images) * len(texts) > _SCORES_AT_ONCE:
-        return np.inner, np.inner
-    forward = np.inner(-images, texts)
-    # In strips, which stay in the cache.
-    backward = np.empty(forward.shape[::-1], forward.dtype)
-    for start in range(0, len(forward), 128):
-        backward[:, start : start + 128] = forward[start : start + 128].T
-    return (lambda *_: forward), (lambda *_: backward)
+def distance_blocks(queries: Tensor, gallery: Tensor) -> Blocks:
+    """All negated inner products, a bounded block of queries at a time."""
+    duplicates = _duplicates(gallery)
+    step = max(1, SCORES_AT_ONCE // len(gallery))
+    # A worker may have no queries. It gets one empty block, and so takes part in the same sums as the others.
+    for start in range(0, max(1, len(queries)), step):
+        rows = slice(start, min(start + step, len(queries)))
+        yield rows, _tie_duplicates(-queries[rows] @ gallery.T, *duplicates)
 
 
-def chance_precision(relevant: np.ndarray, size: int) -> np.ndarray:
-    """The AP of a random ranking of `size` items, for each count of relevant ones."""
-    return _precision_sum(np.zeros_like(relevant), size, 0, relevant, _harmonic_numbers(size)) / relevant
-
-
-def _distances(queries: np.ndarray, gallery: np.ndarray, product: Product) -> Iterator[tuple[slice, np.ndarray]]:
-    """Blocks of queries and their negated scores, so that ascending order is best first."""
-    # A matrix product may round one vector differently in different columns. Score it once, and copies tie exactly.
-    copies, originals = _copies(gallery)
-    step = max(1, _SCORES_AT_ONCE // len(gallery))
-    for start in range(0, len(queries), step):
-        block = product(-queries[start : start + step], gallery)
-        block[:, copies] = block[:, originals]
-        yield slice(start, start + step), block
-
-
-def _copies(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that equal an earlier row, and those earlier rows."""
-    # Only rows whose bits have the same sum can be equal. Doubling drops the sign bit, in which 0 and -0 differ.
-    sums = 2 * np.ascontiguousarray(vectors).view(np.uint32).sum(axis=1, dtype=np.uint32)
-    _, groups, sizes = np.unique(sums, return_inverse=True, return_counts=True)
-    suspects = np.flatnonzero(sizes[groups] > 1)
-    first: dict[bytes, int] = {}
-    originals = np.array(
-        [first.setdefault(hashlib.sha1(vectors[row] + 0).digest(), row) for row in suspects.tolist()], dtype=np.int64
+def distance_blocks_both_ways(first: Tensor, second: Tensor) -> tuple[Blocks, Blocks]:
+    """`distance_blocks` of each set against the other. Where all scores fit at once, one product serves both."""
+    if len(first) * len(second) > SCORES_AT_ONCE:
+        return distance_blocks(first, second), distance_blocks(second, first)
+    forward, backward = -first @ second.T, first.new_empty(len(second), len(first))
+    strips = zip(forward.split(_TRANSPOSED_ROWS_AT_ONCE), backward.split(_TRANSPOSED_ROWS_AT_ONCE, dim=1), strict=True)
+    for source, target in strips:
+        target.copy_(source.T)
+    return (
+        iter([(slice(0, len(first)), _tie_duplicates(forward, *_duplicates(second)))]),
+        iter([(slice(0, len(second)), _tie_duplicates(backward, *_duplicates(first)))]),
     )
+
+
+def without_self(blocks: Blocks) -> Blocks:
+    """For a set that queries itself: each query's own row goes last, and counts as not relevant."""
+    for rows, block in blocks:
+        block.diagonal(rows.start).fill_(torch.inf)
+        yield rows, block
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Which measures to take of each query."""
+
+    precision: bool = False
+    """Average precision over the whole ranking, which takes a sort. Needed for `cutoffs` and `scopes`."""
+    cutoffs: Sequence[int] = ()
+    """Each k at which to take average precision in the top k."""
+    scopes: Sequence[int] = ()
+    """Each k at which to count the relevant items in the top k."""
+    successes: Sequence[int] = ()
+    """Each k at which to ask whether the top k holds any relevant item."""
+
+
+def measure_block(
+    distances: Tensor, queries: slice, relevance: Relevance, wanted: Wanted
+) -> Iterator[dict[str, Tensor]]:
+    """Measures a block of queries, in parts.
+
+    Args:
+        distances: One of `distance_blocks`. It is sorted in place if `wanted.precision` is set.
+        queries: Which queries those are.
+        relevance: What is relevant to each of all the queries.
+        wanted: The measures to take.
+
+    Yields:
+        Float64 tensors with a row for each query. `relevant` counts its relevant items; where there are none, the
+        other values mean nothing. As wanted, there are also `average_precision`, and with a column for each k,
+        `average_precision_at`, `hits_at` and `success_at`.
+    """
+    harmonic = ties.harmonic_numbers(distances.shape[1], distances.device)
+    start = queries.start
+    for part in distances.split(max(1, RELEVANT_AT_ONCE // relevance.most)):
+        relevant = relevance.sorted_distances(part, slice(start, start + len(part)))
+        start += len(part)
+        measures = {"relevant": relevant.isfinite().sum(dim=1).double()}
+        if wanted.successes:
+            best = _tie_of_best(part, relevant)
+            measures["success_at"] = torch.stack([ties.success_at(k, best) for k in wanted.successes], dim=1)
+        if wanted.precision:
+            measures |= _precision_measures(sort_rows(part), relevant, wanted, harmonic)
+        yield measures
+
+
+def sort_rows(matrix: Tensor) -> Tensor:
+    """Sorts each row in place. On a CPU, NumPy does that on the same memory in a tenth of torch's time."""
+    if matrix.is_cpu:
+        matrix.numpy().sort(axis=1)
+        return matrix
+    return matrix.copy_(matrix.sort(dim=1).values)
+
+
+def _tie_of_best(distances: Tensor, relevant: Tensor) -> Ties:
+    """The tie of each query's best relevant item. One count is quicker than a sort."""
+    best = relevant[:, :1]
+    # Signs sum to (behind - ahead) and their sizes to (behind + ahead). Float sums are several times as quick as
+    # torch's sums of booleans, and exact in float32 up to 16 million.
+    signs = (distances - best).sign_()
+    exact = torch.float32 if distances.shape[1] <= 1 << 24 else torch.float64
+    balance, untied = signs.sum(dim=1, dtype=exact).long(), signs.abs_().sum(dim=1, dtype=exact).long()
+    ahead = (untied - balance) // 2
+    return Ties(ahead, distances.shape[1] - untied, torch.zeros_like(ahead), (relevant == best).sum(dim=1))
+
+
+def _precision_measures(ranked: Tensor, relevant: Tensor, wanted: Wanted, harmonic: Tensor) -> dict[str, Tensor]:
+    is_relevant = relevant.isfinite()
+    items = _locate(relevant, ranked, relevant)
+    precisions = torch.where(is_relevant, ties.precision_sum(items, harmonic) / items.relevant_tied, 0)
+    measures = {"average_precision": precisions.sum(dim=1) / is_relevant.sum(dim=1)}
+
+    def tie_at(depths: Sequence[int]) -> tuple[Tensor, Ties]:
+        ranks = torch.tensor([min(depth, ranked.shape[1]) for depth in depths], device=ranked.device)
+        return ranks, _locate(ranked[:, ranks - 1].contiguous(), ranked, relevant)
+
+    if wanted.cutoffs:
+        ranks, boundaries = tie_at(wanted.cutoffs)
+        columns = []
+        for column, k in enumerate(ranks.tolist()):
+            boundary = boundaries[:, column]
+            precision_ahead = (precisions * (items.ahead < boundary.ahead[:, None])).sum(dim=1)
+            columns.append(ties.average_precision_at(k, precision_ahead, boundary, harmonic))
+        measures["average_precision_at"] = torch.stack(columns, dim=1)
+    if wanted.scopes:
+        ranks, tie = tie_at(wanted.scopes)
+        measures["hits_at"] = tie.relevant_ahead + tie.relevant_tied * (ranks - tie.ahead).double() / tie.tied
+    return measures
+
+
+def _locate(probes: Tensor, ranked: Tensor, relevant: Tensor) -> Ties:
+    """Where each of the `probes` stands among its query's sorted distances, and among the relevant ones."""
+    ahead, relevant_ahead = (torch.searchsorted(among, probes) for among in (ranked, relevant))
+    through, relevant_through = (torch.searchsorted(among, probes, right=True) for among in (ranked, relevant))
+    return Ties(ahead, through - ahead, relevant_ahead, relevant_through - relevant_ahead)
+
+
+def _duplicates(vectors: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows that equal an earlier row, and those earlier rows."""
+    # Comparing whole rows is slow, and only rows with the same extremes can be equal.
+    _, group, sizes = (vectors.amax(dim=1) - vectors.amin(dim=1)).unique(return_inverse=True, return_counts=True)
+    suspects = (sizes[group] > 1).nonzero()[:, 0]
+    if not len(suspects):
+        return suspects, suspects
+    kind = vectors[suspects].unique(dim=0, return_inverse=True)[1]
+    originals = torch.zeros_like(suspects).scatter_reduce_(0, kind, suspects, "amin", include_self=False)[kind]
     return suspects[originals != suspects], originals[originals != suspects]
 
 
-def _relevance(gallery_codes: np.ndarray) -> Callable[[bytes], np.ndarray]:
-    """Looks up the gallery rows that share a class with a query, by the bytes of the query's codes."""
-    order = np.argsort(gallery_codes, axis=None, kind="stable")
-    sorted_codes, rows = gallery_codes.ravel()[order], order // gallery_codes.shape[1]
-
-    @lru_cache(maxsize=max(16, _SCORES_AT_ONCE // len(gallery_codes)))
-    def relevant_to(query_codes: bytes) -> np.ndarray:
-        shares = np.zeros(len(gallery_codes), dtype=bool)
-        for code in np.frombuffer(query_codes, dtype=np.int32):
-            if code != NO_CLASS:
-                shares[rows[slice(*sorted_codes.searchsorted(np.array([code, code + 1], sorted_codes.dtype)))]] = True
-        return np.flatnonzero(shares)
-
-    return relevant_to
-
-
-def _measure(found: list[list[np.ndarray]], depths: np.ndarray, cutoffs: int, harmonic: np.ndarray) -> QueryScores:
-    """Turns the search results of some queries (relevant items, then depths, then the pair) into their scores."""
-    left, right, relevant_left, relevant_right = (np.concatenate(side) for side in zip(*found, strict=True))
-    probed = _Ties(left, right - left, relevant_left, relevant_right - relevant_left)
-    lengths = np.array([len(sides[0]) for sides in found])
-    extra = len(depths) + 1
-    counts = lengths - extra
-    extra_positions = lengths.cumsum()[:, None] - np.arange(extra, 0, -1)
-    is_item = np.ones(len(left), dtype=bool)
-    is_item[extra_positions] = False
-    items, marks = probed[is_item], probed[extra_positions]
-    query_of_item = np.repeat(np.arange(len(found)), counts)
-
-    precision = _precision_sum(items.ahead, items.tied, items.relevant_ahead, items.relevant_tied, harmonic)
-    precision /= items.relevant_tied
-    divisor = np.where(counts > 0, counts, np.nan)
-    at_cutoffs = np.empty((len(found), cutoffs))
-    for column, k in enumerate(depths[:cutoffs]):
-        boundary = marks[:, column]
-        settled = np.bincount(query_of_item, precision * (items.ahead < boundary.ahead[query_of_item]), len(found))
-        at_cutoffs[:, column] = _precision_at(k, settled, boundary, harmonic)
-    at_cutoffs[counts == 0] = np.nan
-    scoped = marks[:, cutoffs:-1]
-    return QueryScores(
-        relevant=counts,
-        average_precision=np.bincount(query_of_item, precision, len(found)) / divisor,
-        average_precision_at=at_cutoffs,
-        hits_within=scoped.relevant_ahead + scoped.relevant_tied * (depths[cutoffs:] - scoped.ahead) / scoped.tied,
-        pair_ahead=marks.ahead[:, -1],
-        pair_tied=marks.tied[:, -1],
-    )
-
-
-def _precision_sum(
-    ahead: np.ndarray, places: np.ndarray | int, hits_ahead: np.ndarray | int, hits: np.ndarray, harmonic: np.ndarray
-) -> np.ndarray:
-    """The mean sum of precisions of `hits` relevant items dropped at random into `places` ranks after `ahead`.
-
-    Place j is a hit with chance hits/places, and then has (j - 1) * slope other hits of the tie before it on average.
-    """
-    slope = (hits - 1) / np.maximum(places - 1, 1)
-    reciprocal_ranks = harmonic[ahead + places] - harmonic[ahead]
-    return hits / places * (slope * places + (hits_ahead + 1 - slope * (ahead + 1)) * reciprocal_ranks)
-
-
-def _precision_at(k: int, settled: np.ndarray, boundary: _Ties, harmonic: np.ndarray) -> np.ndarray:
-    """AP@k, given the precisions summed ahead of the tie that holds rank k.
-
-    It divides by the hits in the top k, so average over how many of that tie's relevant items make the cut.
-    """
-    places, tied, relevant = (values[:, None] for values in (k - boundary.ahead, boundary.tied, boundary.relevant_tied))
-    hits = np.arange(np.minimum(places, relevant).max() + 1)
-    log_factorial = _log_factorials(int(tied.max()))
-
-    def log_choose(n: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        within = np.clip(chosen, 0, n)
-        return np.where(within == chosen, log_factorial[n] - log_factorial[within] - log_factorial[n - within], -np.inf)
-
-    chance = np.exp(log_choose(relevant, hits) + log_choose(tied - relevant, places - hits) - log_choose(tied, places))
-    hits_ahead = boundary.relevant_ahead[:, None]
-    total = settled[:, None] + _precision_sum(boundary.ahead[:, None], places, hits_ahead, hits, harmonic)
-    return (chance * total / np.maximum(hits_ahead + hits, 1)).sum(axis=1) / chance.sum(axis=1)
-
-
-def _harmonic_numbers(n: int) -> np.ndarray:
-    return np.concatenate([[0.0], np.cumsum(1 / np.arange(1, n + 1))])
-
-
-def _log_factorials(n: int) -> np.ndarray:
-    return np.concatenate([[0.0], np.cumsum(np.log(np.arange(1, n + 1)))])
+def _tie_duplicates(distances: Tensor, copies: Tensor, originals: Tensor) -> Tensor:
+    """A matrix product may round one vector differently in different columns, and equal vectors must tie exactly."""
+    return distances.index_copy_(1, copies, distances.index_select(1, originals))

@@ -8,19 +8,22 @@ from torch.nn import functional as F
 
 from csan_dist.methods.adversary import Discriminator
 from csan_dist.methods.base import Embedder, Method, Objective, per_modality
-from csan_dist.methods.pieces import Perceptron, cross_entropy, shares_class
+from csan_dist.methods.layers import Perceptron, cross_entropy, shares_class
 from csan_dist.methods.settings import PLAIN_ADAM, Fraction, GradientSettings, Shape, Weight, Width
 from data_loaders.batching.batches import Batch
 from data_loaders.datasets.items import MODALITIES, Modality
+
+_DISCRIMINATOR_WIDTH = 64
+"""Telling two modalities apart takes little capacity."""
 
 
 class AcmrSettings(GradientSettings, frozen=True):
     hidden: Width = 256
     common: Width = 128
     alpha: Weight = 1.0
-    """Of the label loss."""
+    """The weight of the label loss."""
     beta: Weight = 3.0
-    """Of the triplet loss."""
+    """The weight of the triplet loss."""
     margin: Weight = 0.7
     adversarial: Weight = 0.01
     """How strongly the reversed gradient reaches the projectors."""
@@ -43,7 +46,7 @@ class Acmr(Objective):
         super().__init__()
         self.embedder, self._margin = embedder, settings.margin
         self.classifier = nn.Linear(settings.common, shape.classes)
-        self.discriminator = Discriminator(settings.common, 64)
+        self.discriminator = Discriminator(settings.common, _DISCRIMINATOR_WIDTH)
         # The negative weight is the gradient reversal.
         self.weights = {
             "semantic": settings.alpha,

@@ -6,15 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from csan_dist.methods.pieces import Linear
-
 
 class Discriminator(nn.Module):
-    """y -> hidden, ReLU -> two outputs, one per modality."""
+    """Tells images from texts: one hidden layer of width `hidden` on y of width `width`, and an output for each."""
 
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
-        self.hidden = Linear(width, hidden)
+        self.hidden = nn.Linear(width, hidden)
         self.output = nn.Linear(hidden, 2)
 
     def forward(self, y: Tensor) -> tuple[Tensor, Tensor]:

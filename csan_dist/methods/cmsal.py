@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated
 
 import torch
 from pydantic import Field
@@ -11,23 +11,28 @@ from torch.nn import functional as F
 
 from csan_dist.methods.adversary import Discriminator
 from csan_dist.methods.base import Embedder, Method, Objective, per_modality
-from csan_dist.methods.pieces import cross_entropy, drop_features
-from csan_dist.methods.settings import PLAIN_ADAM, Fraction, GradientSettings, Shape, Weight, Width
+from csan_dist.methods.layers import cross_entropy, input_dropout
+from csan_dist.methods.settings import PLAIN_ADAM, Fraction, GradientSettings, Shape, Switch, Weight, Width
 from data_loaders.batching.batches import Batch
 from data_loaders.datasets.items import MODALITIES, Modality, Role
+
+_KEY_REDUCTION = 8
+"""Queries and keys are this many times narrower than a block, as is usual for self-attention in GANs."""
+_UNIT_LOGIT_GAIN = 8.0
+"""Unit vectors give small logits, which the classifier's weights would take long to make up for."""
 
 
 class CmsalSettings(GradientSettings, frozen=True):
     blocks: Annotated[int, Field(ge=1, le=256)] = 16
     hidden: Width = 128
-    """Of the common space."""
+    """The width of the common space."""
     alpha: Weight = 1.0
-    """Of the label loss."""
+    """The weight of the label loss."""
     beta: Weight = 1.0
-    """Of the similarity loss."""
+    """The weight of the similarity loss."""
     adversarial: Weight = 0.01
     dropout: Fraction = 0.3
-    residual: Literal["on", "off"] = "on"
+    residual: Switch = "on"
     """Whether each block is added to its attention output, and the common space has unit length."""
 
 
@@ -38,12 +43,12 @@ class BlockAttention(nn.Module):
         super().__init__()
         self._size = size = math.ceil(dim / settings.blocks)
         self._blocks, self._settings = math.ceil(dim / size), settings
-        self.f, self.g = (nn.Linear(size, math.ceil(size / 8), bias=False) for _ in range(2))
+        self.f, self.g = (nn.Linear(size, math.ceil(size / _KEY_REDUCTION), bias=False) for _ in range(2))
         self.h = nn.Linear(size, size, bias=False)
         self.projection = nn.Linear(self._blocks * size, settings.hidden)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = drop_features(x, self._settings.dropout * self.training)
+        x = input_dropout(x, self._settings.dropout * self.training)
         blocks = F.pad(x, (0, self._blocks * self._size - x.shape[1])).unflatten(1, (self._blocks, self._size))
         attended = (self.f(blocks) @ self.g(blocks).mT).softmax(dim=2) @ self.h(blocks)
         if self._settings.residual == "off":
@@ -73,8 +78,7 @@ class Cmsal(Objective):
         self.embedder = embedder
         self.classifier = nn.Linear(settings.hidden, shape.classes)
         self.discriminator = Discriminator(settings.hidden, settings.hidden)
-        # Unit vectors give small logits, which the classifier's weights would take long to make up for.
-        self._logit_gain = 8.0 if settings.residual == "on" else 1.0
+        self._logit_gain = _UNIT_LOGIT_GAIN if settings.residual == "on" else 1.0
         self.weights = {
             "semantic": settings.alpha,
             "similarity": settings.beta,

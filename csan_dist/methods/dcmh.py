@@ -9,19 +9,22 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from csan_dist.methods.base import Embedder, Method, Objective, per_modality
-from csan_dist.methods.pieces import Perceptron, shares_class
+from csan_dist.methods.layers import Perceptron, shares_class
 from csan_dist.methods.settings import PLAIN_ADAM, Fraction, GradientSettings, Shape, Weight, Width
 from data_loaders.batching.batches import Batch
 from data_loaders.datasets.items import MODALITIES, Modality, Role
+
+_REFERENCE_BITS = 16
+"""Balanced logits are scaled to those of this many bits, as a long code's would saturate the likelihood."""
 
 
 class DcmhSettings(GradientSettings, frozen=True):
     bits: Annotated[int, Field(ge=1, le=4096)] = 64
     hidden: Width = 256
     alpha: Weight = 0.1
-    """Of the quantisation term."""
+    """The weight of the quantisation term."""
     beta: Weight = 0.1
-    """Of the bit-balance term."""
+    """The weight of the bit-balance term."""
     dropout: Fraction = 0.3
     likelihood: Literal["balanced", "plain"] = "balanced"
     """plain is the paper's. balanced weighs similar and dissimilar pairs equally, on products scaled to the bits."""
@@ -58,7 +61,7 @@ class Dcmh(Objective):
         logits, weight = image @ text.T / 2, None
         if self._balanced:
             share = similar.mean()
-            logits = logits * 16 / image.shape[1]
+            logits = logits * _REFERENCE_BITS / image.shape[1]
             weight = (similar / share + (1 - similar) / (1 - share).clamp_min(1e-6)) / 2
         outputs = torch.stack([image, text])
         return {

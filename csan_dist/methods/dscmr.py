@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from csan_dist.methods.base import Embedder, Method, Objective, per_modality
 from csan_dist.methods.csan import correlation_loss
+from csan_dist.methods.layers import shares_class
 from csan_dist.methods.settings import PLAIN_ADAM, GradientSettings, Shape, Weight, Width
 from data_loaders.batching.batches import Batch
 from data_loaders.datasets.items import MODALITIES, Modality
@@ -16,11 +17,11 @@ class DscmrSettings(GradientSettings, frozen=True):
     hidden: Width = 512
     """The common space is half as wide."""
     alpha: Weight = 1.0
-    """Of the label terms."""
+    """The weight of the label terms."""
     beta: Weight = 1e-3
-    """Of the pairwise terms."""
+    """The weight of the pairwise terms."""
     chi: Weight = 0.1
-    """Of the distance between a pair's representations."""
+    """The weight of the distance between a pair's representations."""
 
 
 PAPER = PLAIN_ADAM | {"hidden": 2048, "lr": 1e-4}
@@ -51,7 +52,7 @@ class Dscmr(Objective):
     def terms(self, rows: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return {
             "semantic": rows["semantic"].mean(),
-            "correlation": correlation_loss(rows["image"], rows["text"], rows["labels"]),
+            "correlation": correlation_loss(rows["image"], rows["text"], shares_class(rows["labels"])),
             "paired": torch.linalg.vector_norm(rows["image"] - rows["text"], dim=1).mean(),
         }
 

@@ -6,10 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from csan_dist.methods.base import Embedder, Method, Objective, per_modality
-from csan_dist.methods.pieces import cross_entropy
+from csan_dist.methods.layers import cross_entropy
 from csan_dist.methods.settings import GradientSettings, Shape, Weight
 from data_loaders.batching.batches import Batch
 from data_loaders.datasets.items import MODALITIES, Modality, Role
+
+_REFERENCE_WIDTH = 1024
+"""The features' width at which the default learning rate suits plain weights."""
 
 
 class SmSettings(GradientSettings, frozen=True):
@@ -30,6 +33,9 @@ class Regressions(Embedder):
 
     def vectors(self, y: Tensor, modality: Modality, role: Role) -> Tensor:
         return y.softmax(dim=1)
+
+    def class_scores(self, y: Tensor) -> Tensor:
+        return y
 
 
 class SemanticMatching(Objective):
@@ -56,7 +62,7 @@ class SemanticMatching(Objective):
 
 def _gain(dim: int) -> float:
     """Narrow features need larger weights. This lets Adam reach them in as few steps as for wide ones."""
-    return (1024 / dim) ** 0.5
+    return (_REFERENCE_WIDTH / dim) ** 0.5
 
 
 METHOD = Method(SmSettings, Regressions, SemanticMatching, paper={"ridge": 1.0}, search={"ridge": {"log": [0.01, 10]}})

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from csan_dist.methods.base import Embedder, Method, Solver
-from csan_dist.methods.pieces import gram
+from csan_dist.methods.layers import gram
 from csan_dist.methods.settings import ClosedFormSettings, Epochs, Positive, Shape, Weight
 from data_loaders.batching.batches import Batch
 from data_loaders.datasets.items import MODALITIES, OTHER, Modality, Role
@@ -24,6 +24,7 @@ from data_loaders.datasets.items import MODALITIES, OTHER, Modality, Role
 _SMOOTHING = 1e-6
 """|v| is taken as sqrt(|v|^2 + this^2), so that a dropped feature's weight stays finite."""
 _SETTLED_CHANGE = 1e-3
+"""Solving stops once the labels hold still and the objective changes by less than this share."""
 
 
 class SmdcrSettings(ClosedFormSettings, frozen=True):
@@ -136,4 +137,5 @@ METHOD = Method(
     paper={"scaling": "none", "pairing": 0.5, "eta": 0.1, "ridge": 1e-3, "epochs": 20},
     search={"pairing": {"uniform": [0.05, 0.95]}, "eta": {"log": [1e-3, 1]}, "ridge": {"log": [1e-2, 10]}},
     uses_unlabelled=True,
+    semi_supervised=True,
 )

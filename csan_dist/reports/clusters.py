@@ -5,18 +5,17 @@ from collections.abc import Iterator
 
 import pyarrow.parquet as pq
 
+from csan_dist.clustering.records import Clustering, ClusteringFolder, ClusteringSpec
 from csan_dist.reports import plots
 from csan_dist.reports.page import Card, Section
 from csan_dist.reports.thumbnails import thumbnail
-from csan_dist.tracking.folder import RunFolder
-from csan_dist.tracking.records import Clustering, ClusteringSpec
 from data_loaders.datasets.reader import Dataset
 
 _PICTURED_CLUSTERS, _PICTURES_EACH = 60, 5
 
 
 def clustering_sections(
-    folder: RunFolder, spec: ClusteringSpec, result: Clustering, dataset: Dataset | None
+    folder: ClusteringFolder, spec: ClusteringSpec, result: Clustering, dataset: Dataset | None
 ) -> Iterator[Section]:
     scores = {"Images": f"{result.images:,}", "Clusters": spec.k, "Objective": f"{result.objective:.4f}"}
     if result.scored:
@@ -43,7 +42,7 @@ def clustering_sections(
     yield Section("Settings", table=[["Setting", "Value"], *spec.identity().items()])
 
 
-def _examples(folder: RunFolder, result: Clustering, dataset: Dataset) -> Iterator[Section]:
+def _examples(folder: ClusteringFolder, result: Clustering, dataset: Dataset) -> Iterator[Section]:
     with folder.assignments.open() as file:
         assigned = pq.ParquetFile(file).read().to_pydict()
     members = defaultdict(list)

@@ -13,8 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from csan_dist.evaluation.metrics import Curve, Scores
-from csan_dist.tracking.records import Cluster, Epoch
+from csan_dist.clustering.records import Cluster
+from csan_dist.evaluation.scores import Curve, Scores
+from csan_dist.training.records import Epoch
 from csan_dist.tuning.campaign import Dimension
 
 Arguments = ParamSpec("Arguments")

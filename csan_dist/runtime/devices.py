@@ -50,6 +50,11 @@ def announce_local_device(device: Device) -> torch.device:
     return chosen
 
 
+def scoring_device(device: Device) -> torch.device:
+    """Where a driver scores what its workers trained. It may well have no GPU although they do."""
+    return local_device("cpu" if device == "cpu" else "auto")
+
+
 def can_use_gpu() -> bool:
     """Whether torch can use a GPU here. Ray also counts Apple's GPUs, and those beside a CPU-only torch."""
     import torch

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING
 
 from csan_dist.tracking.background import in_background
 from csan_dist.tracking.database import has_lost
-from csan_dist.tracking.folder import BEST_CONFIG, RunFolder
-from csan_dist.tracking.records import Epoch, Mirrored, Outcome, Spec
+from csan_dist.tracking.folder import RunFolder
+from csan_dist.tracking.records import Mirrored, Outcome, Spec
 from csan_dist.tracking.store import Store
 from data_loaders.common.errors import UserError, first_line
 from data_loaders.common.storage import Location
@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 _UID_TAG = "csan.uid"
 _ERROR_TAG = "csan.error"
-_EPOCHS_PER_REQUEST = 40  # A request takes at most 1,000 metrics, and an epoch must not span two.
+_STEPS_PER_REQUEST = 40  # A request takes at most 1,000 metrics, and a step must not span two.
 _SECONDS_BETWEEN_PASSES = 5.0  # Often enough to watch a run in MLflow, and rare enough not to slow it.
 _LAST_PASS_SECONDS = 600.0  # Enough to upload a large model over a slow link.
 _LAST_PASS_TRIES = 3  # Uploading a model takes a hundred requests, and MLflow is told to retry none of them.
@@ -50,7 +50,7 @@ class Mirror:
         self._folder, self._store, self._parent = folder, store, parent
         self._children: dict[RunFolder, Mirror] = {}
         self._run: Run | None = None
-        self._last_epoch = 0
+        self._last_step = 0
 
     @property
     def has_arrived(self) -> bool:
@@ -84,7 +84,7 @@ class Mirror:
             with self._store.turn():
                 if self._run is None:
                     self._open_run(client, run, spec, is_running=outcome is None)
-                self._send_epochs(client, run_id)
+                self._send_steps(client, run_id)
             self._push_children(run)
             if outcome is None:
                 return
@@ -116,7 +116,7 @@ class Mirror:
         return client.create_run(experiments[-1], int(spec.started * 1000), tags, self._folder.location.name)
 
     def _open_run(self, client: MlflowClient, run: Run, spec: Spec, *, is_running: bool) -> None:
-        """Sends the parameters, and finds out which epochs MLflow already has."""
+        """Sends the parameters, and finds out which steps MLflow already has."""
         from mlflow.entities import Param
 
         run_id = run.info.run_id
@@ -124,16 +124,16 @@ class Mirror:
         client.log_batch(run_id, params=params)
         if is_running and run.info.status != "RUNNING":
             client.update_run(run_id, status="RUNNING")
-        self._last_epoch = max((point.step for point in client.get_metric_history(run_id, "val_map")), default=0)
+        self._last_step = max((point.step for point in client.get_metric_history(run_id, "seconds")), default=0)
         self._folder.set_mirrored(Mirrored(tracking_uri=str(self._store), run_id=run_id))
         self._run = run
 
-    def _send_epochs(self, client: MlflowClient, run_id: str) -> None:
-        epochs = self._folder.journal(after=self._last_epoch)
-        for start in range(0, len(epochs), _EPOCHS_PER_REQUEST):
-            batch = epochs[start : start + _EPOCHS_PER_REQUEST]
-            client.log_batch(run_id, [metric for epoch in batch for metric in _epoch_metrics(epoch)])
-            self._last_epoch = batch[-1].epoch
+    def _send_steps(self, client: MlflowClient, run_id: str) -> None:
+        steps = self._folder.step_metrics(after=self._last_step)
+        for start in range(0, len(steps), _STEPS_PER_REQUEST):
+            batch = steps[start : start + _STEPS_PER_REQUEST]
+            client.log_batch(run_id, [metric for one in batch for metric in _metrics(one.metrics, one.time, one.step)])
+            self._last_step = batch[-1].step
 
     def _push_children(self, run: Run) -> None:
         """One child's failure does not hold back the others, unless the whole store is down."""
@@ -155,32 +155,19 @@ class Mirror:
             client.set_tag(run_id, _ERROR_TAG, outcome.error[:_MAX_ERROR_LENGTH])
         elif _ERROR_TAG in client.get_run(run_id).data.tags:
             client.delete_tag(run_id, _ERROR_TAG)
-        headline = {}
-        if outcome.val and outcome.best_epoch:
-            numbers = {f"best_val_{name}": value for name, value in outcome.val.headline().items()}
-            headline["val_map"] = outcome.val.map
-            if outcome.test:
-                numbers |= {f"test_{name}": value for name, value in outcome.test.headline().items()}
-                headline["test_map"] = outcome.test.map
-            numbers["best_epoch"] = outcome.best_epoch
-            client.log_batch(run_id, _metrics(numbers, outcome.time, outcome.best_epoch))
-            client.log_dict(run_id, outcome.model_dump(include={"val", "test"}), "scores.json")
-        if clustering := outcome.clustering:
-            numbers = clustering.model_dump(include={"acc", "nmi", "objective"}, exclude_none=True)
-            client.log_batch(run_id, _metrics(numbers, outcome.time, 0))
-            client.log_dict(run_id, clustering.model_dump(), "clusters.json")
-        if outcome.winner:
-            winner = self._folder.child(outcome.winner).run_spec()
-            client.log_dict(run_id, winner.as_config(), BEST_CONFIG)
-        for file in filter(Location.is_file, (self._folder.report, self._folder.assignments)):
+        results = self._folder.results()
+        client.log_batch(run_id, _metrics(results.metrics, outcome.time, results.step))
+        for name, document in results.documents.items():
+            client.log_dict(run_id, document, name)
+        for file in filter(Location.is_file, (self._folder.report, *results.files)):
             with tempfile.TemporaryDirectory() as scratch:
                 Path(scratch, file.name).write_bytes(file.read())
                 client.log_artifacts(run_id, scratch)
         # The registry comes last, since it is often another service with other permissions, and may fail alone.
-        if headline and spec.registered_name:
+        if results.model_tags and spec.registered_name:
             from csan_dist.tracking.registering import register  # Not at the top, because it imports torch.
 
-            return register(client, run, self._folder.model, spec.registered_name, headline)
+            return register(client, run, self._folder.model, spec.registered_name, results.model_tags)
         return None
 
 
@@ -258,11 +245,6 @@ def _experiment_ids(client: MlflowClient, name: str, store: Store) -> Iterator[s
         yield experiment.experiment_id
         if experiment.lifecycle_stage == "active":
             return
-
-
-def _epoch_metrics(epoch: Epoch) -> list[Metric]:
-    numbers = epoch.model_dump(exclude={"epoch", "losses", "time", "attempt_from"})
-    return _metrics(numbers | {f"loss_{name}": value for name, value in epoch.losses.items()}, epoch.time, epoch.epoch)
 
 
 def _metrics(numbers: Mapping[str, float], when: float, step: int) -> list[Metric]:

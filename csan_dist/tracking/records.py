@@ -1,153 +1,89 @@
-"""What a run folder records."""
+"""What every run folder records. Each kind of run extends these with a schema of its own."""
 
 import time
 import uuid
-from abc import abstractmethod
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
-from csan_dist.evaluation.metrics import Scores
-from data_loaders.datasets.items import Modality
-
-FORMAT = 1
+from data_loaders.common.storage import Location
 
 
 class Spec(BaseModel, frozen=True):
-    """What was asked for. Written once, when a name is first used."""
+    """What was asked for. It is written once, when a name is first used."""
 
-    format: int = FORMAT
+    format: int = 1
+    """The version of the stored form. A kind's default is the newest that it reads."""
     kind: str
     uid: str = Field(default_factory=lambda: uuid.uuid4().hex)
     """Tells this run from any other of the same name, also in MLflow."""
     started: float = Field(default_factory=time.time)
+    """In seconds since 1970."""
     experiment: str
+    """The MLflow experiment."""
     registered_name: str | None = None
+    """The registered model that the run's model becomes a version of, if any."""
 
-    @abstractmethod
     def identity(self) -> dict[str, Any]:
-        """All that decides the result. A name may only be continued with the same."""
+        """All that decides the result."""
+        return {"kind": self.kind}
+
+    def differences(self, earlier: Self) -> dict[str, tuple[Any, Any]]:
+        """Why this cannot continue an earlier run: for each thing that differs, what it was and what it is now."""
+        before, now = earlier.identity(), self.identity()
+        return {key: (before.get(key), now.get(key)) for key in before | now if before.get(key) != now.get(key)}
 
     def params(self) -> dict[str, Any]:
+        """The run's parameters in MLflow."""
         return self.identity()
 
 
-class RunSpec(Spec, frozen=True):
-    kind: Literal["run", "campaign"] = "run"
-    dataset: str
-    fingerprint: str
-    method: str
-    recipe: str
-    settings: dict[str, Any]
-    seed: int
-    campaign: dict[str, Any] = {}
-    """What a campaign searches, and how. Its `settings` are those of its first trial."""
-
-    def identity(self) -> dict[str, Any]:
-        fixed = {"kind": self.kind, "data_fingerprint": self.fingerprint, "method": self.method, "seed": self.seed}
-        return fixed | self.settings | {f"campaign.{key}": value for key, value in self.campaign.items()}
-
-    def params(self) -> dict[str, Any]:
-        return self.identity() | {"dataset": self.dataset, "recipe": self.recipe}
-
-    def as_config(self) -> dict[str, Any]:
-        """The file for `csan train --config` that repeats this run."""
-        return {"method": self.method, "recipe": self.recipe, "seed": self.seed, **self.settings}
-
-
-class ComparisonSpec(Spec, frozen=True):
-    kind: Literal["comparison"] = "comparison"
-    datasets: dict[str, list[str]]
-    """Each dataset's name, and the fingerprints of its folds."""
-    variants: dict[str, dict[str, Any]]
-    """Each row's name, and its method, recipe and settings."""
-    seeds: int
-
-    def identity(self) -> dict[str, Any]:
-        return self.model_dump(include={"kind", "datasets", "variants", "seeds"})
-
-
-class ClusteringSpec(Spec, frozen=True):
-    kind: Literal["clustering"] = "clustering"
-    dataset: str
-    fingerprint: str
-    tags: str | None
-    """The fingerprint of the tag words, if there are any."""
-    k: int
-    expansion: Literal["words", "images", "none"]
-    modality: Modality | None
-    restarts: int
-    seed: int
-
-    def identity(self) -> dict[str, Any]:
-        settings = self.model_dump(include={"kind", "k", "expansion", "restarts", "seed"})
-        data = {"data_fingerprint": self.fingerprint, "tags_fingerprint": self.tags}
-        return settings | {"method": "kapc", "modality": self.modality or "both"} | data
-
-    def params(self) -> dict[str, Any]:
-        return self.identity() | {"dataset": self.dataset}
-
-
-class Cluster(BaseModel, frozen=True):
-    cluster: int
-    size: int
-    tags: dict[str, float]
-    """The most telling first, each with the share of the cluster's images that have it."""
-    main_class: str | None
-    in_main_class: int
-
-
-class Clustering(BaseModel, frozen=True):
-    images: int
-    scored: int
-    """The images with exactly one class, on which `acc` and `nmi` are measured."""
-    acc: float | None
-    nmi: float | None
-    objective: float
-    objectives: list[float]
-    """Of each start, and last of their consensus."""
-    clusters: list[Cluster]
-    notes: list[str]
-
-
-class Epoch(BaseModel, frozen=True):
-    epoch: int
-    val_map: float
-    val_map_i2t: float
-    val_map_t2i: float
-    seconds: float
-    """Since the data was opened, preprocessing and validation included, without the time between attempts."""
-    losses: dict[str, float]
-    pairs_per_second: float
-    peak_memory_mb: float
-    """Of the first worker: on its GPU if it has one."""
-    workers: int
-    attempt_from: int
-    """The epoch whose checkpoint this attempt started from; 0 for none."""
-    time: float
-
-
 class Outcome(BaseModel, frozen=True):
-    """How the latest attempt ended. The statuses are MLflow's."""
+    """How the latest attempt ended."""
 
     status: Literal["FINISHED", "FAILED", "KILLED"]
+    """As MLflow names them."""
     time: float
+    """In seconds since 1970."""
     error: str | None = None
-    best_epoch: int | None = None
-    val: Scores | None = None
-    test: Scores | None = None
-    pruned: bool = False
-    """A trial that its campaign stopped for good."""
-    winner: str | None = None
-    """A campaign's best trial."""
-    clustering: Clustering | None = None
+    """The cause of a failure."""
 
 
 class Mirrored(BaseModel, frozen=True):
     """Where the run stands in MLflow."""
 
     tracking_uri: str
+    """The store, without credentials."""
     run_id: str
     model_uri: str | None = None
+    """The registered version, once there is one."""
     outcome_time: float | None = None
-    """Of the outcome that was mirrored, once all of the run has been."""
+    """The time of the outcome that was mirrored, once all of the run has been."""
+
+
+@dataclass(frozen=True)
+class StepMetrics:
+    """The figures of one step of a run, such as an epoch."""
+
+    step: int
+    time: float
+    """In seconds since 1970."""
+    metrics: Mapping[str, float]
+    """They must include `seconds`, by which the mirror finds the last step that MLflow has."""
+
+
+@dataclass(frozen=True)
+class Results:
+    """What MLflow gets once a run has ended."""
+
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    step: int = 0
+    """The step at which to log the metrics."""
+    documents: Mapping[str, dict[str, Any]] = field(default_factory=dict)
+    """Artifacts by name, whose ending says whether they are written as JSON or as YAML."""
+    files: Sequence[Location] = ()
+    """Further artifacts."""
+    model_tags: Mapping[str, str] = field(default_factory=dict)
+    """The tags of the registered version. Without any, there is no model to register."""

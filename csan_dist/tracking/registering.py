@@ -27,7 +27,7 @@ _REQUIREMENTS = ("mlflow", "numpy", "psutil", "pyarrow", "pydantic", "safetensor
 _NAME_IS_TAKEN = ("RESOURCE_ALREADY_EXISTS", "ALREADY_EXISTS")
 
 
-def register(client: MlflowClient, run: Run, folder: Location, name: str, scores: Mapping[str, float]) -> str:
+def register(client: MlflowClient, run: Run, folder: Location, name: str, run_tags: Mapping[str, str]) -> str:
     """Makes a run's model a version of a registered model, unless it already is one.
 
     Args:
@@ -35,7 +35,7 @@ def register(client: MlflowClient, run: Run, folder: Location, name: str, scores
         run: The MLflow run that the model belongs to.
         folder: The saved model.
         name: The registered model, which is created if need be.
-        scores: The figures that the version gets as tags.
+        run_tags: The version's tags from the run, such as its scores. Those from the model are added.
 
     Returns:
         The version's URI, as in models:/NAME/3.
@@ -49,7 +49,7 @@ def register(client: MlflowClient, run: Run, folder: Location, name: str, scores
             return f"models:/{name}/{version.version}"
 
     model = RetrievalModel.load(folder)
-    tags = {key: repr(value) for key, value in scores.items()} | {
+    tags = dict(run_tags) | {
         "method": model.card.method,
         "data_fingerprint": model.card.data_fingerprint,
         "encoders": json.dumps(

@@ -9,14 +9,17 @@ from torch import Tensor
 from csan_dist.methods.base import Solver
 from csan_dist.methods.settings import ClosedFormSettings
 from csan_dist.training.data import WorkerData
-from csan_dist.training.gradient_trainer import Diverged
+from csan_dist.training.errors import Diverged
 from data_loaders.batching.batches import Batch
 from data_loaders.batching.plan import Step
 
 _ROWS_AT_ONCE = 2048
+"""Each worker's float32 sums over this many rows lose little before they are added up in float64."""
 
 
 class ClosedFormTrainer:
+    """Runs a `Solver` on this worker's `data`, with the same interface as `GradientTrainer`."""
+
     def __init__(self, solver: Solver, settings: ClosedFormSettings, data: WorkerData) -> None:
         self.epochs = self.patience = settings.epochs
         self.embedder = solver.embedder
@@ -42,16 +45,15 @@ class ClosedFormTrainer:
             raise Diverged(
                 "The method's linear system is singular or not finite. Raise ridge, or use scaling=auto."
             ) from None
-        group.broadcast(
-            self._solver.state_dict().values()
-        )  # Decompositions may differ in sign from machine to machine.
+        # Decompositions may differ in sign from machine to machine.
+        group.broadcast(self._solver.state_dict().values())
         if bad := [name for name, value in terms.items() if not math.isfinite(value)]:
             raise Diverged(f"The term {bad[0]} is not finite in epoch {epoch}. Use scaling=auto.")
         return terms
 
     def _summed(self, measure: Callable[[Batch], dict[str, Tensor]], steps: list[Step]) -> dict[str, Tensor]:
         sums: dict[str, Tensor] = {}
-        for batch in self._data.share.batches(steps):
+        for batch in self._data.shard.batches(steps):
             if not (values := measure(batch)):
                 break
             for name, value in values.items():

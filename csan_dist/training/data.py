@@ -1,83 +1,211 @@
 """One worker's part of a dataset, read and scaled once, and good for any number of runs."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from csan_dist.methods.base import Sample
-from csan_dist.methods.scaling import Scaler
-from csan_dist.methods.settings import Shape
+from csan_dist.evaluation.goals import Goal
+from csan_dist.evaluation.protocols import has_both_modalities
+from csan_dist.methods.base import Method, Sample
+from csan_dist.methods.settings import ClosedFormSettings, Settings, Shape
+from csan_dist.models import scaling
+from csan_dist.models.chain import make_scalers
+from csan_dist.models.training_keys import caption_keys, feature_keys
+from csan_dist.training.choosing import ChoosesOn, choosing_rows, fixed_sample
 from csan_dist.training.group import WorkerGroup
-from data_loaders.batching.batches import load_shard, multi_hot, read_features
-from data_loaders.batching.plan import Plan
+from csan_dist.training.validation import Validation
+from data_loaders.batching.batches import WorkerShard, multi_hot
+from data_loaders.batching.plan import Plan, Step
 from data_loaders.common.errors import UserError
-from data_loaders.datasets.items import MODALITIES, Modality
-from data_loaders.datasets.labels import Labels
-from data_loaders.datasets.reader import Dataset
-
-VALIDATION_ROWS = 5000
-"""Epochs are compared on at most this many rows, as MAP's cost grows with their square. The final figure uses all."""
+from data_loaders.datasets.items import MODALITIES, OTHER, Modality
+from data_loaders.datasets.reader import Dataset, Features
 
 
-def shape_of(dataset: Dataset, labels: Labels) -> Shape:
-    rows = int(labels.labelled.sum())
-    if rows < 2 or np.count_nonzero(labels.counts()) < 2:
-        raise UserError(f"Training needs labelled rows of at least two classes, which {dataset.location} lacks.")
-    return Shape(dataset.dims, len(labels.classes), dataset.manifest.multi_label, rows)
+@dataclass(frozen=True)
+class DataNeeds:
+    """All of a run that decides what it reads. Runs with equal needs can share one `WorkerData`."""
+
+    goal: Goal
+    shares_space: bool
+    chooses_on: ChoosesOn
+    scaling: str
+    """The setting of that name."""
+    uses_unlabelled: bool
+    """Whether batches include rows without a class."""
+    needs_labels: bool
+    """Whether the method or its head does, so that the sample must hold only labelled rows."""
+    each_caption: bool
+    """Whether batches draw among an item's captions. A closed form sees each row once, and takes the pooled text."""
+
+    @classmethod
+    def of(cls, method: Method, settings: Settings, goal: Goal, shares_space: bool, chooses_on: ChoosesOn) -> DataNeeds:
+        """The needs of a method with these settings, which must have been through `Settings.for_goal`."""
+        method = method.chosen_by(settings)
+        return cls(
+            goal=goal,
+            shares_space=shares_space,
+            chooses_on=chooses_on,
+            scaling=settings.scaling,
+            uses_unlabelled=method.uses_unlabelled,
+            needs_labels=method.needs_labels or settings.head in ("posterior", "combined"),
+            each_caption=not isinstance(settings, ClosedFormSettings),
+        )
+
+
+class TrainingRows:
+    """Which items of the train split a run learns from.
+
+    Attributes:
+        labels: Of the whole split.
+        trained_on: Ascending positions of the pairs that batches are made of.
+        fitted_on: Those of them from which the sample is taken.
+        shape: What the method may know of them.
+    """
+
+    def __init__(self, dataset: Dataset, needs: DataNeeds) -> None:
+        self.labels = dataset.labels("train")
+        is_free = has_both_modalities(dataset, "train")
+        if needs.chooses_on == "train":
+            is_free[choosing_rows(dataset, "train", needs.goal)] = False
+        pairs, labelled = np.flatnonzero(is_free), np.flatnonzero(is_free & self.labels.labelled)
+        self.trained_on = pairs if needs.uses_unlabelled else labelled
+        self.fitted_on = labelled if needs.needs_labels else pairs
+        if len(self.fitted_on) < 2:
+            raise UserError(f"Training needs at least two image-text pairs, which {dataset.location} lacks.")
+        manifest = dataset.manifest
+        self.shape = Shape(
+            dataset.dims,
+            len(manifest.classes),
+            manifest.multi_label,
+            len(self.fitted_on),
+            needs.goal,
+            needs.shares_space,
+        )
 
 
 class WorkerData:
+    """Reads this worker's rows. Every worker of the group must make its own at the same time.
+
+    Args:
+        dataset: The dataset.
+        needs: What the run reads of it.
+        group: The workers.
+        resident_bytes: As for `WorkerShard`.
+        scaler_state: The state of scalers to use, in place of fitting new ones.
+
+    Attributes:
+        plan: Which rows make up each step.
+        shard: This worker's rows, scaled.
+        sample: Scaled rows on which closed forms are fitted. It is the same on every worker.
+        scalers: A fitted module for each modality.
+        training_keys: Sorted hashes of all workers' rows.
+        validation: The rows on which epochs are scored.
+    """
+
     def __init__(
         self,
         dataset: Dataset,
+        needs: DataNeeds,
         group: WorkerGroup,
-        *,
-        scaled: bool,
-        with_unlabelled: bool = False,
         resident_bytes: int | None = None,
+        scaler_state: Mapping[str, Tensor] | None = None,
     ) -> None:
-        self.dataset, self.group = dataset, group
-        labels = dataset.labels("train")
-        self.shape = shape_of(dataset, labels)
-        rows = np.flatnonzero(labels.labelled)
-        trained_on = np.arange(len(labels)) if with_unlabelled else rows
-        self.plan = Plan(trained_on, dataset.split("train").block_rows, group.rank, group.size)
-        self.share = load_shard(dataset, self.plan.share, labels[self.plan.share], group.device, resident_bytes)
-        sample, sample_labels = self._gather_sample(_sample(rows, self.shape.sample_rows), labels)
-        self.scalers = {modality: Scaler(dim).to(group.device) for modality, dim in dataset.dims.items() if scaled}
-        for modality, scaler in self.scalers.items():
-            scaler.fit(sample[modality])
-            sample[modality] = scaler(sample[modality])
-        self.sample = Sample(sample, sample_labels)
-        if scaled:
-            self.share.preprocess(self._scale)
+        self.dataset, self.needs, self.group = dataset, needs, group
+        rows = TrainingRows(dataset, needs)
+        self.shape = rows.shape
+        self.plan = Plan(rows.trained_on, dataset.split("train").block_rows, group.rank, group.size)
+        sampled = fixed_sample(rows.fitted_on, self.shape.sample_rows)
+        collector = _Collector(self.plan.own_rows, sampled, dataset.dims, group)
+        self.shard = WorkerShard(
+            dataset,
+            self.plan.own_rows,
+            rows.labels[self.plan.own_rows],
+            group.device,
+            each_caption=needs.each_caption,
+            resident_bytes=resident_bytes,
+            on_read=collector.add,
+        )
+        self.training_keys = collector.keys(caption_keys(dataset, "train"))
 
-        labels = dataset.labels("val")
-        rows = _sample(np.flatnonzero(labels.labelled), VALIDATION_ROWS)
-        if not len(rows):
-            raise UserError(f"The val split of {dataset.location} has no labelled row to choose an epoch by.")
-        parts = np.array_split(rows, group.size)
-        self.val_codes = labels.codes[rows]
-        self.val_labels = self._multi_hot(labels[rows])
-        self.val_counts = [len(part) for part in parts]
-        features = read_features(dataset, "val", parts[group.rank], group.device)
-        self.val_features = {m: self._scale(matrix, m) if scaled else matrix for m, matrix in features.items()}
+        features = collector.sample()
+        labels = multi_hot(torch.as_tensor(rows.labels.codes[sampled], device=group.device).long(), self.shape.classes)
+        self.scalers = make_scalers(needs.scaling, self.shape).to(group.device)
+        if scaler_state is not None:
+            self.scalers.load_state_dict(scaler_state)
+        elif needs.scaling != "none":
+            self._fit_scalers(features, labels, sampled)
+        for modality, matrix in self.shard.matrices.items():
+            matrix.preprocess(self.scalers[modality])
+        pooled = {modality: self.scalers[modality](matrix) for modality, matrix in features.items()}
+        self.sample = Sample(
+            pooled,
+            labels,
+            single=pooled
+            | {modality: collector.first_of(self.shard, modality) for modality in dataset.manifest.pooled},
+            keeps_length={m: bool(getattr(self.scalers[m], "keeps_length", False)) for m in MODALITIES},
+        )
+        self.validation = Validation(dataset, needs.goal, needs.chooses_on, group, self.scalers, needs.shares_space)
 
-    def _scale(self, features: Tensor, modality: Modality) -> Tensor:
-        return self.scalers[modality](features)
+    def _fit_scalers(self, features: dict[Modality, Tensor], labels: Tensor, rows: np.ndarray) -> None:
+        for modality in MODALITIES:
+            scaler, sample = self.scalers[modality], features[modality]
+            assert isinstance(scaler, scaling.Scaler)
+            if cell := scaling.find_outlier(sample):
+                row = int(rows[cell[0]])
+                raise UserError(
+                    f"{self.dataset.location}: row {row} of train (id {self.dataset.column('id', 'train')[row]!r}) "
+                    f"holds {float(sample[cell]):g} in {modality} column {cell[1]}, far beyond the others there.\n"
+                    "Replace such fill values, with the column's median for instance. If it is real, set scaling=none."
+                )
+            if self.needs.scaling == "centre":
+                scaler.fit_centre(sample)
+            else:
+                scaler.fit(sample, labels if labels.any() else scaling.log_lengths(features[OTHER[modality]]))
+        # A decision near its threshold could fall differently on another machine.
+        self.scalers.load_state_dict(
+            self.group.from_first(lambda: {n: t.cpu() for n, t in self.scalers.state_dict().items()})
+        )
 
-    def _multi_hot(self, labels: Labels) -> Tensor:
-        return multi_hot(torch.as_tensor(labels.codes, device=self.group.device).long(), self.shape.classes)
 
-    def _gather_sample(self, rows: np.ndarray, labels: Labels) -> tuple[dict[Modality, Tensor], Tensor]:
-        """Each worker brings its rows of one sample, so what is fitted on it does not depend on the worker count."""
-        mine, group = np.flatnonzero(np.isin(self.plan.share, rows)), self.group
-        features = {modality: group.gather(self.share.stored(mine, modality)) for modality in MODALITIES}
-        if group.size > 1:
-            order = group.gather(torch.as_tensor(self.plan.share[mine], device=group.device)).argsort()
-            features = {modality: matrix[order] for modality, matrix in features.items()}
-        return features, self._multi_hot(labels[rows])
+class _Collector:
+    """Takes what all workers must agree on from the rows as they are read, which saves reading them twice."""
 
+    def __init__(
+        self, own_rows: np.ndarray, sampled: np.ndarray, dims: dict[Modality, int], group: WorkerGroup
+    ) -> None:
+        self._own_rows, self._group = own_rows, group
+        self._is_sampled = np.isin(own_rows, sampled)
+        self._order = self._gather(own_rows[self._is_sampled]).argsort()
+        self._parts = {modality: [np.empty((0, dim), np.float32)] for modality, dim in dims.items()}
+        self._keys = [np.empty(0, np.int64)]
+        self._read = 0
 
-def _sample(rows: np.ndarray, most: int) -> np.ndarray:
-    return rows if len(rows) <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+    def add(self, features: Features) -> None:
+        self._keys.append(feature_keys(features))
+        is_sampled = self._is_sampled[self._read : self._read + len(self._keys[-1])]
+        self._read += len(is_sampled)
+        for modality, matrix in features.items():
+            self._parts[modality].append(matrix[is_sampled])
+
+    def keys(self, further: np.ndarray | None) -> Tensor:
+        """Of all workers' rows, with those of `further`, which has one for each item of the split."""
+        own = self._keys if further is None else [*self._keys, further[self._own_rows]]
+        return self._gather(np.concatenate(own)).unique()
+
+    def sample(self) -> dict[Modality, Tensor]:
+        """The sampled rows of all workers, in the split's order, so that it does not depend on the worker count."""
+        return {m: self._gather(np.concatenate(self._parts.pop(m), dtype=np.float32))[self._order] for m in MODALITIES}
+
+    def first_of(self, shard: WorkerShard, modality: Modality) -> Tensor:
+        """As `sample`, but each item's first vector, and as the shard gives it."""
+        rows = np.flatnonzero(self._is_sampled)
+        (batch,) = shard.batches([Step(rows, rows, [])])
+        return self._group.gather(batch.features[modality])[self._order]
+
+    def _gather(self, rows: np.ndarray) -> Tensor:
+        return self._group.gather(torch.as_tensor(rows, device=self._group.device))

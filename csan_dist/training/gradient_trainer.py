@@ -6,18 +6,15 @@ import warnings
 
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from csan_dist.methods.base import Embedder, Objective
 from csan_dist.methods.settings import GradientSettings
 from csan_dist.training.data import WorkerData
+from csan_dist.training.errors import Diverged
 from csan_dist.training.group import WorkerGroup
-from csan_dist.training.optimiser import Adam, trapezoid, update_average
+from csan_dist.training.optimiser import AdamW, trapezoid
 from data_loaders.batching.batches import Batch
-from data_loaders.common.errors import UserError
-
-
-class Diverged(UserError):
-    """These settings cannot be trained, though others may: the loss blew up, or the memory ran out."""
 
 
 class Stepper:
@@ -25,8 +22,7 @@ class Stepper:
 
     def __init__(self, objective: Objective, settings: GradientSettings, group: WorkerGroup) -> None:
         self.objective = objective.to(group.device)
-        self.adam = Adam(objective.parameters(), (settings.adam_beta1, settings.adam_beta2), settings.weight_decay)
-        self._parameters = list(objective.parameters())
+        self.adam = AdamW(_trainable(objective), (settings.adam_beta1, settings.adam_beta2), settings.weight_decay)
         self._group = group
         self._weights = torch.tensor(list(objective.weights.values()), device=group.device)
         on_gpu = group.device.type == "cuda"
@@ -41,8 +37,7 @@ class Stepper:
 
     def backward(self, batch: Batch) -> Tensor:
         """Leave the whole batch's gradients on every worker, and return its terms in the order of the weights."""
-        for parameter in self._parameters:
-            parameter.grad = None
+        self.objective.zero_grad()
         with torch.autocast(self._group.device.type, torch.bfloat16, enabled=self._bfloat16):
             rows = self._forward(batch)
         terms = self.objective.terms(self._group.gather_batch(rows, batch.step.counts if batch.step else []))
@@ -51,12 +46,22 @@ class Stepper:
         return values.detach()
 
     def step(self, batch: Batch, lr: float) -> Tensor:
+        """As `backward`, and then updates the weights at this learning rate."""
         values = self.backward(batch)
         self.adam.step(lr)
         return values
 
 
 class GradientTrainer:
+    """Trains an objective.
+
+    Args:
+        objective: The method's.
+        settings: The method's, with none left open.
+        data: This worker's rows.
+        seed: Decides the order of the rows.
+    """
+
     is_settled = False
 
     def __init__(self, objective: Objective, settings: GradientSettings, data: WorkerData, seed: int) -> None:
@@ -66,11 +71,11 @@ class GradientTrainer:
         self._settings, self._data, self._seed = settings, data, seed
         self._stepper = Stepper(objective, settings, data.group)
         self.embedder: Embedder = copy.deepcopy(objective.embedder) if settings.averaging else objective.embedder
-        """The one to validate and keep."""
+        """The one to validate and keep: the running average of the weights, if there is one."""
         if data.group.size > 2:
             # DDP regroups its buckets after a first pass, which changes the order of its sums. Get that over with,
             # so that a resumed run rounds as an undisturbed one does.
-            self._stepper.backward(next(data.share.batches(data.plan.epoch(seed, 0, self._batch_size)[:1])))
+            self._stepper.backward(next(data.shard.batches(data.plan.epoch(seed, 0, self._batch_size)[:1])))
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors that an epoch changes. Data order, random numbers and schedule follow from the epoch."""
@@ -84,13 +89,19 @@ class GradientTrainer:
         objective, settings = self._stepper.objective, self._settings
         steps = self._data.plan.epoch(self._seed, epoch, self._batch_size)
         objective.train()
-        values = []
-        for number, batch in enumerate(self._data.share.batches(steps), start=(epoch - 1) * len(steps)):
+        averaged, live, values = _trainable(self.embedder), _trainable(objective.embedder), []
+        for number, batch in enumerate(self._data.shard.batches(steps), start=(epoch - 1) * len(steps)):
             factor = trapezoid(number, self.epochs * len(steps)) if settings.schedule == "trapezoid" else 1.0
             values.append(self._stepper.step(batch, self._lr * factor))
             if settings.averaging:
-                update_average(self.embedder, objective.embedder, 1 / (1 + settings.averaging * number))
+                # The decay rises with the steps, so that the average always spans the same share of them.
+                update_average = get_ema_multi_avg_fn(decay=1 - 1 / (1 + settings.averaging * number))
+                update_average(averaged, live, number)
         return _means(torch.stack(values).cpu(), list(objective.weights), epoch)
+
+
+def _trainable(module: nn.Module) -> list[Tensor]:
+    return [parameter for parameter in module.parameters() if parameter.requires_grad]
 
 
 def _means(values: Tensor, names: list[str], epoch: int) -> dict[str, float]:

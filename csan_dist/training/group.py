@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+Result = TypeVar("Result")
+
 
 @dataclass(frozen=True)
 class WorkerGroup:
-    device: torch.device
-    rank: int = 0
-    size: int = 1
-    """Above 1, torch's default process group joins the workers."""
+    """One worker's view of the workers of a run. Each exchange must be called by all of them, in the same order."""
 
-    @classmethod
-    def alone(cls) -> WorkerGroup:
-        return cls(
-            torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
-        )
+    device: torch.device
+    """Where this worker computes."""
+    rank: int = 0
+    """This worker's number, from 0."""
+    size: int = 1
+    """How many workers there are. Above 1, torch's default process group joins them."""
+
+    def from_first(self, compute: Callable[[], Result]) -> Result:
+        """Calls the function on the first worker alone, and gives every worker its result."""
+        box: list[Any] = [compute() if self.rank == 0 else None]
+        if self.size > 1:
+            dist.broadcast_object_list(box)
+        return box[0]
 
     def gather(self, rows: Tensor, counts: Sequence[int] | None = None) -> Tensor:
         """All workers' rows, in rank order. Knowing each worker's count saves an exchange."""

@@ -9,10 +9,9 @@ import torch
 from csan_dist.runtime.distributed import run_on_workers
 from csan_dist.runtime.placement import Placement
 from csan_dist.tracking.background import in_background
-from csan_dist.tracking.folder import RunFolder
-from csan_dist.tracking.records import Epoch, RunSpec
 from csan_dist.training.group import WorkerGroup
 from csan_dist.training.loop import fit, load_data
+from csan_dist.training.records import Epoch, RunSpec, TrainingFolder
 from data_loaders.datasets.reader import Dataset
 
 _JOURNAL_POLL_SECONDS = 1.0
@@ -20,7 +19,7 @@ _JOURNAL_POLL_SECONDS = 1.0
 
 
 def fit_on_ray(
-    spec: RunSpec, folder: RunFolder, dataset: Dataset, placement: Placement, on_epoch: Callable[[Epoch], None]
+    spec: RunSpec, folder: TrainingFolder, dataset: Dataset, placement: Placement, on_epoch: Callable[[Epoch], None]
 ) -> None:
     """Does what `fit` does, on a group of Ray workers.
 
@@ -39,7 +38,7 @@ def fit_on_ray(
         run_on_workers(work, placement, folder.location.name, ray_files)
 
 
-def _following_journal(folder: RunFolder, on_epoch: Callable[[Epoch], None]) -> AbstractContextManager[None]:
+def _following_journal(folder: TrainingFolder, on_epoch: Callable[[Epoch], None]) -> AbstractContextManager[None]:
     """Reports new epochs from the journal, because `ray.train.report` would halt all workers for up to 2 s."""
 
     def follow(ended: threading.Event) -> None:

@@ -1,18 +1,27 @@
-"""Fused AdamW with its schedule and the running average of the weights."""
+"""Fused AdamW, and its schedule."""
 
 from collections.abc import Iterable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim.adam import adam
 
 _WARM_UP_STEPS = 10
+"""Adam's first steps rest on few gradients, and at the full rate they would undo a good start."""
 
 
-class Adam:
-    """torch's kernel without `torch.optim.Optimizer`, whose first use imports the compiler for seconds."""
+class AdamW:
+    """torch's own update, through its functional interface.
 
-    def __init__(self, parameters: Iterable[nn.Parameter], betas: tuple[float, float], weight_decay: float) -> None:
+    Making a `torch.optim.AdamW` imports torch's compiler, which takes over a tenth of a default run on small data.
+
+    Args:
+        parameters: Those to train.
+        betas: The decay of the gradients' running mean, and of their running square.
+        weight_decay: Decoupled from the gradients.
+    """
+
+    def __init__(self, parameters: Iterable[Tensor], betas: tuple[float, float], weight_decay: float) -> None:
         self._parameters: list[Tensor] = list(parameters)
         self._betas, self._weight_decay = betas, weight_decay
         self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
@@ -26,14 +35,17 @@ class Adam:
 
     @torch.no_grad()
     def step(self, lr: float) -> None:
-        gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
+        """Updates each parameter that has a gradient, at this learning rate."""
+        states = zip(self._parameters, self._means, self._squares, self._steps, strict=True)
+        used = [(parameter, parameter.grad, *state) for parameter, *state in states if parameter.grad is not None]
+        parameters, gradients, means, squares, steps = map(list, zip(*used, strict=True))
         adam(
-            self._parameters,
+            parameters,
             gradients,
-            self._means,
-            self._squares,
+            means,
+            squares,
             [],
-            self._steps,
+            steps,
             fused=True,
             decoupled_weight_decay=True,
             amsgrad=False,
@@ -49,8 +61,3 @@ class Adam:
 def trapezoid(step: int, steps: int) -> float:
     """The share of the peak rate at a step, counted from 0."""
     return min(1, (step + 1) / _WARM_UP_STEPS) * min(1, 2 * (1 - step / steps))
-
-
-@torch.no_grad()
-def update_average(average: nn.Module, live: nn.Module, weight: float) -> None:
-    torch._foreach_lerp_(list(average.parameters()), list(live.parameters()), weight)

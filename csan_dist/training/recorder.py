@@ -9,9 +9,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from csan_dist.models.saved import RetrievalModel
-from csan_dist.tracking.folder import RunFolder
-from csan_dist.tracking.records import Epoch
 from csan_dist.training.checkpoints import Checkpoint
+from csan_dist.training.records import Epoch, TrainingFolder
 from data_loaders.common.errors import UserError
 from data_loaders.common.storage import retry_on_outage
 
@@ -21,7 +20,7 @@ _MOST_TIME_ON_CHECKPOINTS = 0.04
 class Recorder:
     """Writes happen in order and stop at the first failure, so no checkpoint is ever ahead of the journal."""
 
-    def __init__(self, folder: RunFolder, resumed_from: int) -> None:
+    def __init__(self, folder: TrainingFolder, resumed_from: int) -> None:
         self._folder = folder
         self._writer = ThreadPoolExecutor(1)
         self._pending: deque[Future[None]] = deque()

@@ -10,8 +10,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from csan_dist.evaluation.goals import Goal
 from csan_dist.methods import get_method
 from csan_dist.training.config_files import lower_keys, read_yaml
+from csan_dist.training.request import refuse_conflict
 from data_loaders.common.errors import UserError, unknown
 from data_loaders.common.storage import Address
 
@@ -37,6 +39,8 @@ class Campaign(BaseModel, frozen=True, extra="forbid"):
     """The method of every trial."""
     recipe: str = "default"
     """The recipe that the settings start from."""
+    goal: Goal | None = None
+    """What trials are compared by. By default it follows the data."""
     settings: dict[str, Any] = {}
     """Values that replace the recipe's."""
     search: dict[str, Dimension]
@@ -63,18 +67,26 @@ class Campaign(BaseModel, frozen=True, extra="forbid"):
         return all(dimension.kind == "grid" for dimension in self.search.values())
 
 
-def load_campaign(file: Address | None, overrides: Mapping[str, Any], settings: Mapping[str, Any]) -> Campaign:
+def load_campaign(
+    file: Address | None,
+    overrides: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    own_search: Mapping[str, Any] | None = None,
+) -> Campaign:
     """Reads and checks a campaign.
 
     Args:
         file: The campaign file, or None for the built-in one.
         overrides: Values that replace the file's top-level ones, unless they are None.
         settings: Values that replace those under `settings:`.
+        own_search: What the built-in campaign searches in place of the method's `search`.
 
     Returns:
         The campaign, with each searched value in its setting's own type.
     """
-    content = read_yaml(file or _DEFAULT) | {key: value for key, value in overrides.items() if value is not None}
+    content = read_yaml(file or _DEFAULT)
+    refuse_conflict(file, content, method=overrides.get("method"), goal=overrides.get("goal"))
+    content |= {key: value for key, value in overrides.items() if value is not None}
     for key in content:
         if key not in Campaign.model_fields:
             raise unknown(f"key in {file}:", key, Campaign.model_fields)
@@ -85,7 +97,9 @@ def load_campaign(file: Address | None, overrides: Mapping[str, Any], settings: 
     method = get_method(content.get("method", "csan"))
     search = lower_keys(content["search"])
     if file is None:
-        search = {key: how for key, how in search.items() if key in method.settings.model_fields} | method.search
+        search = {key: how for key, how in search.items() if key in method.settings.model_fields} | dict(
+            own_search or method.search
+        )
 
     def typed(key: str, value: Any) -> Any:
         return getattr(method.configure(content.get("recipe", "default"), content["settings"] | {key: value}), key)

@@ -12,8 +12,7 @@ from ray import tune
 from csan_dist.runtime.nodes import room_for
 from csan_dist.runtime.placement import Placement
 from csan_dist.runtime.session import environment
-from csan_dist.tracking.folder import RunFolder
-from csan_dist.tracking.records import RunSpec
+from csan_dist.training.records import RunSpec, TrainingFolder
 from csan_dist.tuning.campaign import MOST_TRIALS, Campaign
 from csan_dist.tuning.search import CampaignSearch, Pruner
 from csan_dist.tuning.trial import run_trial
@@ -40,7 +39,7 @@ _TOKEN_RESOURCES = {"memory": 2**20}
 
 def run_trials(
     campaign: Campaign,
-    folder: RunFolder,
+    folder: TrainingFolder,
     dataset: Dataset,
     placement: Placement,
     spec_with: Callable[[dict[str, Any]], RunSpec],

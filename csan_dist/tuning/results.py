@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 from pydantic import BaseModel
 
-from csan_dist.tracking.folder import RunFolder
-from csan_dist.tracking.names import plain_name
-from csan_dist.tracking.records import ComparisonSpec
+from csan_dist.evaluation.goals import Goal
+from csan_dist.evaluation.intervals import paired_gap
+from csan_dist.evaluation.scores import Gap, Scores
+from csan_dist.models.card import UNTRAINED
+from csan_dist.training.records import TrainingFolder
+from csan_dist.tuning.records import ComparisonFolder
 
 MEASURES = {
     "map_i2t": "I2T",
@@ -17,28 +22,30 @@ MEASURES = {
     "map50_t2i": "T2I@50",
     "map50": "Mean@50",
 }
-"""The figures on test that a row has, each with its column heading."""
-_RESAMPLES = 2000
-"""The usual number for a bootstrap interval: 50 resamples lie beyond each of its ends."""
+"""The test measures that need labels, and their headings in a table."""
+
+Folds = Sequence[Sequence[TrainingFolder]]
+"""For each fold, its run of each seed."""
 
 
 class Row(BaseModel, frozen=True):
-    """One method's figures on one dataset."""
+    """One method on one dataset."""
 
     dataset: str
-    """The dataset's name."""
     method: str
-    """The method, with its recipe or the term that it leaves out."""
+    """The variant's title, or `untrained` for the plain features."""
+    goal: Goal = "class"
+    """What chose each run's epoch, and what the gap is of."""
     runs: int
-    """The number of seeds times the number of folds."""
+    """Seeds times folds."""
     failed: int
-    """How many runs failed. If any did, the row has no figures, since a mean of the others would flatter it."""
+    """With any failed run a row has no figures: a mean of the survivors would flatter it."""
     mean: dict[str, float] = {}
-    """The mean over the runs of each of `MEASURES`, of `val_map` and of `seconds`."""
+    """Over the runs: `MEASURES`, `mean_recall` and the goal's `score` on test; `val_map`, `val_score`; `seconds`."""
     deviation: dict[str, float] = {}
-    """The sample standard deviation, where there are several runs."""
-    gap: tuple[float, float, float] | None = None
-    """Test MAP minus that of the dataset's best row, and the ends of its 95% paired bootstrap interval."""
+    """The sample standard deviation of the same, where there are several runs."""
+    gap: Gap | None = None
+    """The goal's test score minus that of the dataset's best row. None for that row."""
 
 
 class Comparison(BaseModel, frozen=True):
@@ -49,66 +56,64 @@ class Comparison(BaseModel, frozen=True):
     run_id: str | None
     """The MLflow run. None until the comparison has reached MLflow."""
     rows: list[Row]
-    """A row for each dataset and method."""
+    """Dataset after dataset, with the plain features last where they share a space."""
 
 
-def run_name(spec: ComparisonSpec, dataset: str, variant: str, fold: int, seed: int) -> str:
-    """The name of one run's folder. It starts with indices, because two titles may simplify to the same text."""
-    position = f"{list(spec.datasets).index(dataset)}.{list(spec.variants).index(variant)}"
-    return f"{position}-{plain_name(dataset)[-40:]}-{plain_name(variant)}-fold{fold}-seed{seed}"
-
-
-def summarise(folder: RunFolder) -> Comparison:
-    """Works out a comparison's table from the runs in its folder."""
-    spec, mirrored = folder.spec(), folder.mirrored()
-    assert isinstance(spec, ComparisonSpec)
-    rows = []
-    for dataset, folds in spec.datasets.items():
-        found, precisions = {}, {}
-        for variant in spec.variants:
-            runs = [
-                [folder.child(run_name(spec, dataset, variant, f, s)) for s in range(spec.seeds)]
-                for f in range(len(folds))
+def summarise(folder: ComparisonFolder) -> Comparison:
+    """The table of a comparison, from the outcomes of its runs."""
+    spec, mirrored, rows = folder.spec(), folder.mirrored(), []
+    for dataset, fingerprints in spec.datasets.items():
+        runs = {
+            variant: [
+                [folder.run(spec, dataset, variant, fold, seed) for seed in range(spec.seeds)]
+                for fold in range(len(fingerprints))
             ]
-            found[variant] = row = _row(dataset, variant, [run for fold in runs for run in fold])
-            if not row.failed:
-                precisions[variant] = [
-                    np.mean([run.test_precisions.read_json() for run in fold], axis=0) for fold in runs
-                ]
-        best = max(precisions, key=lambda variant: found[variant].mean["map"], default="")
-        for variant, row in found.items():
-            has_gap = variant in precisions and variant != best
-            gap = (
-                paired_gap([a - b for a, b in zip(precisions[variant], precisions[best], strict=True)])
-                if has_gap
-                else None
-            )
-            rows.append(row.model_copy(update={"gap": gap}))
+            for variant in spec.variants
+        }
+        rows += _rows_of_dataset(dataset, runs)
     return Comparison(name=folder.location.name, run_id=mirrored.run_id if mirrored else None, rows=rows)
 
 
-def paired_gap(differences: list[np.ndarray]) -> tuple[float, float, float]:
-    """The mean of each fold's per-query differences, and its 95% interval when each fold's queries are resampled."""
-    rng = np.random.default_rng(0)
-    means = [np.mean([rng.choice(fold, len(fold)).mean() for fold in differences]) for _ in range(_RESAMPLES)]
-    low, high = np.percentile(means, [2.5, 97.5])
-    return float(np.mean([fold.mean() for fold in differences])), float(low), float(high)
+def _rows_of_dataset(dataset: str, runs: Mapping[str, Folds]) -> list[Row]:
+    rows = {variant: _row(dataset, variant, folds) for variant, folds in runs.items()}
+    samples = {
+        variant: [np.mean([run.test_samples.read_json() for run in fold], axis=0) for fold in folds]
+        for variant, folds in runs.items()
+        if not rows[variant].failed
+    }
+    # Every finished run has scored the plain features too, and their figures are the same in all runs of a fold.
+    firsts = [fold[:1] for fold in runs[next(iter(samples))]] if samples else []
+    if firsts and all(run.untrained_samples.is_file() for (run,) in firsts):
+        rows[UNTRAINED] = _row(dataset, UNTRAINED, firsts)
+        samples[UNTRAINED] = [np.array(run.untrained_samples.read_json()) for (run,) in firsts]
+    best = max(samples, key=lambda variant: rows[variant].mean["score"], default="")
+    for variant in samples.keys() - {best}:
+        gap = paired_gap([ours - theirs for ours, theirs in zip(samples[variant], samples[best], strict=True)])
+        rows[variant] = rows[variant].model_copy(update={"gap": gap})
+    return list(rows.values())
 
 
-def _row(dataset: str, variant: str, runs: list[RunFolder]) -> Row:
-    figures = []
+def _row(dataset: str, variant: str, folds: Folds) -> Row:
+    runs = [run for fold in folds for run in fold]
+    goal, figures = runs[0].spec().goal, []
     for run in runs:
-        if (outcome := run.outcome()) and outcome.val and (test := outcome.test):
-            others = {"map50": (test.map50_i2t + test.map50_t2i) / 2, "val_map": outcome.val.map}
-            figures.append(test.model_dump(include=set(MEASURES)) | others | {"seconds": run.journal()[-1].seconds})
-    if len(figures) < len(runs):
-        return Row(dataset=dataset, method=variant, runs=len(runs), failed=len(runs) - len(figures))
-    columns = {key: [figure[key] for figure in figures] for key in figures[0]}
-    return Row(
-        dataset=dataset,
-        method=variant,
-        runs=len(runs),
-        failed=0,
-        mean={key: float(np.mean(values)) for key, values in columns.items()},
-        deviation={key: float(np.std(values, ddof=1)) for key, values in columns.items() if len(runs) > 1},
-    )
+        if (outcome := run.outcome()) and (val := outcome.chosen_on) and (test := outcome.test):
+            if variant == UNTRAINED:
+                figures.append(_figures(val.untrained or val, test.untrained or test, goal) | {"seconds": 0.0})
+            else:
+                figures.append(_figures(val, test, goal) | {"seconds": run.journal()[-1].seconds})
+    row = Row(dataset=dataset, method=variant, goal=goal, runs=len(runs), failed=len(runs) - len(figures))
+    if row.failed:
+        return row
+    columns = {key: [one[key] for one in figures] for key in figures[0] if all(key in one for one in figures)}
+    mean = {key: float(np.mean(values)) for key, values in columns.items()}
+    deviation = {key: float(np.std(values, ddof=1)) for key, values in columns.items() if len(runs) > 1}
+    return row.model_copy(update={"mean": mean, "deviation": deviation})
+
+
+def _figures(val: Scores, test: Scores, goal: Goal) -> dict[str, float]:
+    figures = test.model_dump(include={*MEASURES, "mean_recall"})
+    figures |= {"score": test.score(goal), "val_map": val.map, "val_score": val.score(goal)}
+    if test.map50_i2t is not None and test.map50_t2i is not None:
+        figures["map50"] = (test.map50_i2t + test.map50_t2i) / 2
+    return {name: value for name, value in figures.items() if value is not None}

@@ -15,8 +15,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
-from csan_dist.tracking.folder import RunFolder
-from csan_dist.tracking.records import Outcome, RunSpec
+from csan_dist.training.records import RunOutcome, RunSpec, TrainingFolder
 from csan_dist.tuning.campaign import MOST_TRIALS, Campaign, Dimension
 from csan_dist.tuning.trial import FATAL_ERROR, METRIC, PROGRESS, TRIAL_NAME, progress_of
 
@@ -32,15 +31,15 @@ _REDUCTION_FACTOR = 3
 """The best third goes on each time, which is the usual choice for successive halving."""
 
 
-def has_ended(trial: RunFolder) -> bool:
+def has_ended(trial: TrainingFolder) -> bool:
     """Whether the trial has ended for good. One that was interrupted with its campaign has not."""
     outcome = trial.outcome()
     return outcome is not None and (outcome.status != "KILLED" or outcome.pruned)
 
 
-def best_so_far(trial: RunFolder) -> float | None:
-    """The trial's highest validation MAP, or None before its first epoch."""
-    return max((epoch.val_map for epoch in trial.journal()), default=None)
+def best_so_far(trial: TrainingFolder) -> float | None:
+    """The trial's highest validation score, or None before its first epoch."""
+    return max((epoch.val_score for epoch in trial.journal()), default=None)
 
 
 class CampaignSearch(Searcher):
@@ -56,7 +55,7 @@ class CampaignSearch(Searcher):
     def __init__(
         self,
         campaign: Campaign,
-        folder: RunFolder,
+        folder: TrainingFolder,
         spec_with: Callable[[dict[str, Any]], RunSpec],
         max_running: Callable[[], int],
     ) -> None:
@@ -65,10 +64,10 @@ class CampaignSearch(Searcher):
         self._max_running = max_running
         self._space = {key: _distribution(dimension) for key, dimension in campaign.search.items()}
         self._deadline = time.monotonic() + (campaign.seconds or float("inf"))
-        self._running: dict[str, RunFolder] = {}
+        self._running: dict[str, TrainingFolder] = {}
         self.fatal_error: str | None = None
         """What would stop every trial alike, such as a full disk or a damaged shard."""
-        earlier, start = folder.children(), folder.run_spec()
+        earlier, start = folder.children(), folder.spec()
         self._count = len(earlier)
         self._interrupted = [trial for trial in earlier if not has_ended(trial)]
         self._grid = campaign.grid()
@@ -116,22 +115,22 @@ class CampaignSearch(Searcher):
             return  # The trial counts as cut off, and will be resumed.
         trial = self._running.pop(trial_id)
         if (outcome := trial.outcome()) is None:
-            lost = Outcome(status="FAILED", time=time.time(), error="Its worker kept failing; see Ray's log.")
-            outcome = lost if error else Outcome(status="KILLED", time=time.time(), pruned=True)
+            lost = RunOutcome(status="FAILED", time=time.time(), error="Its worker kept failing; see Ray's log.")
+            outcome = lost if error else RunOutcome(status="KILLED", time=time.time(), pruned=True)
             trial.set_outcome(outcome)
         settings = self._learn_from(trial)
         shown = " ".join(
             f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={value}" for key, value in settings.items()
         )
         ending = "stopped early" if outcome.pruned else outcome.status.lower()
-        logger.info("trial %s  val MAP %.4f  %-13s  %s", trial.location.name, best_so_far(trial) or 0, ending, shown)
+        logger.info("trial %s  val score %.4f  %-13s  %s", trial.location.name, best_so_far(trial) or 0, ending, shown)
 
     def close(self) -> None:
         """Mark the trials that were cut off with the campaign."""
         for trial in self._running.values():
             with suppress(OSError):
                 if trial.outcome() is None:
-                    trial.set_outcome(Outcome(status="KILLED", time=time.time()))
+                    trial.set_outcome(RunOutcome(status="KILLED", time=time.time()))
 
     def _next_point(self) -> dict[str, Any]:
         self._study.enqueue_trial(self._grid[(self._count - 1) % len(self._grid)])
@@ -139,11 +138,11 @@ class CampaignSearch(Searcher):
         self._study.tell(asked, state=optuna.trial.TrialState.FAIL)  # TPE ignores it; the result comes by _learn_from.
         return dict(asked.params)
 
-    def _point_of(self, trial: RunFolder) -> dict[str, Any]:
-        settings = trial.run_spec().settings
+    def _point_of(self, trial: TrainingFolder) -> dict[str, Any]:
+        settings = trial.spec().settings
         return {key: settings[key] for key in self._space}
 
-    def _learn_from(self, trial: RunFolder) -> dict[str, Any]:
+    def _learn_from(self, trial: TrainingFolder) -> dict[str, Any]:
         point, outcome = self._point_of(trial), trial.outcome()
         value = 0.0 if outcome and outcome.status == "FAILED" else best_so_far(trial) or 0.0
         with suppress(ValueError):  # The starting settings may lie outside the space.
@@ -154,7 +153,7 @@ class CampaignSearch(Searcher):
 class Pruner(ASHAScheduler):
     """ASHA over the share of its epochs that a trial has run. It never stops the first trial, or one at its end."""
 
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: TrainingFolder) -> None:
         super().__init__(
             PROGRESS,
             METRIC,
@@ -176,9 +175,9 @@ class Pruner(ASHAScheduler):
         return str(TrialScheduler.CONTINUE if is_spared else decision)
 
 
-def _results(trial: RunFolder) -> Iterator[dict[str, float]]:
-    spec, epochs = trial.run_spec(), trial.journal()
-    for epoch, best in zip(epochs, accumulate((epoch.val_map for epoch in epochs), max), strict=True):
+def _results(trial: TrainingFolder) -> Iterator[dict[str, float]]:
+    spec, epochs = trial.spec(), trial.journal()
+    for epoch, best in zip(epochs, accumulate((epoch.val_score for epoch in epochs), max), strict=True):
         yield {METRIC: best, PROGRESS: progress_of(epoch, spec)}
 
 

@@ -10,27 +10,26 @@ import torch
 from ray import tune
 
 from csan_dist.runtime.placement import Placement
-from csan_dist.tracking.folder import RunFolder
-from csan_dist.tracking.records import Epoch, Outcome, RunSpec
-from csan_dist.training.data import WorkerData
+from csan_dist.training.data import DataNeeds, WorkerData
+from csan_dist.training.errors import Untrainable
 from csan_dist.training.finishing import finish
-from csan_dist.training.gradient_trainer import Diverged
 from csan_dist.training.group import WorkerGroup
-from csan_dist.training.loop import fit, load_data
+from csan_dist.training.loop import data_needs, fit, load_data
+from csan_dist.training.records import Epoch, RunOutcome, RunSpec, TrainingFolder
 from data_loaders.common.errors import UserError
 from data_loaders.common.storage import retry_on_outage
 from data_loaders.datasets.reader import Dataset
 
 TRIAL_NAME = "name"
 """The key in a trial's `config` that names its folder. The other keys are the values that it tries."""
-METRIC = "val_map"
-"""The key under which a trial reports its best validation MAP so far."""
+METRIC = "val_score"
+"""The key under which a trial reports its best validation score so far."""
 PROGRESS = "percent"
 """The key under which it reports the share of its epochs that it has run."""
 FATAL_ERROR = "fatal_error"
 """The key under which it reports what would stop every trial alike, such as a full disk."""
 
-_loaded: dict[tuple[str, ...], WorkerData] = {}
+_loaded: dict[tuple[str, DataNeeds], WorkerData] = {}
 
 
 def progress_of(epoch: Epoch, spec: RunSpec) -> float:
@@ -38,7 +37,7 @@ def progress_of(epoch: Epoch, spec: RunSpec) -> float:
     return 100 * epoch.epoch / spec.settings["epochs"]
 
 
-def run_trial(config: dict[str, Any], campaign: RunFolder, dataset: Dataset, placement: Placement) -> None:
+def run_trial(config: dict[str, Any], campaign: TrainingFolder, dataset: Dataset, placement: Placement) -> None:
     """The function that Ray Tune calls for each trial.
 
     Args:
@@ -54,28 +53,30 @@ def run_trial(config: dict[str, Any], campaign: RunFolder, dataset: Dataset, pla
         tune.report({FATAL_ERROR: str(error)})
 
 
-def _train(folder: RunFolder, dataset: Dataset, placement: Placement) -> None:
-    spec, best = folder.run_spec(), 0.0
+def _train(folder: TrainingFolder, dataset: Dataset, placement: Placement) -> None:
+    spec, best = folder.spec(), 0.0
 
     def report(epoch: Epoch) -> None:
         nonlocal best
-        best = max(best, epoch.val_map)
+        best = max(best, epoch.val_score)
         tune.report({METRIC: best, PROGRESS: progress_of(epoch, spec)})  # Raises SystemExit once Tune stops the trial.
 
+    # A trial that only waits for its workers holds no GPU.
+    device = placement.worker_device() if placement.max_workers == 1 else torch.device("cpu")
     try:
         if placement.max_workers == 1:
             torch.set_num_threads(placement.cpus_per_worker)
-            fit(spec, folder, lambda: _reused_data(spec, dataset, placement.worker_device()), report)
+            fit(spec, folder, lambda: _reused_data(spec, dataset, device), report)
         else:
             _fit_on_workers(spec, folder, dataset, placement, report)
-        retry_on_outage(lambda: finish(folder, dataset, score_test=False))
-    except Diverged as error:
-        folder.set_outcome(Outcome(status="FAILED", time=time.time(), error=str(error)))
+        retry_on_outage(lambda: finish(folder, dataset, device, is_trial=True))
+    except Untrainable as error:
+        folder.set_outcome(RunOutcome(status="FAILED", time=time.time(), error=str(error)))
 
 
 def _reused_data(spec: RunSpec, dataset: Dataset, device: torch.device) -> WorkerData:
     """Tune keeps an actor for trial after trial, and the actor keeps the data."""
-    key = (spec.fingerprint, spec.method, spec.settings["scaling"])
+    key = (spec.fingerprint, data_needs(spec))
     if key not in _loaded:
         _loaded.clear()
         _loaded[key] = load_data(spec, dataset, WorkerGroup(device))
@@ -83,7 +84,7 @@ def _reused_data(spec: RunSpec, dataset: Dataset, device: torch.device) -> Worke
 
 
 def _fit_on_workers(
-    spec: RunSpec, folder: RunFolder, dataset: Dataset, placement: Placement, report: Callable[[Epoch], None]
+    spec: RunSpec, folder: TrainingFolder, dataset: Dataset, placement: Placement, report: Callable[[Epoch], None]
 ) -> None:
     """Tune can stop only the thread that reports, so another waits for Ray Train. Its workers end with the actor."""
     from csan_dist.training.on_ray import fit_on_ray

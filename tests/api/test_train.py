@@ -40,7 +40,7 @@ def test_a_run_is_recorded_and_its_model_gives_the_logged_map(dataset, storage, 
     run = client.get_run(result.run_id)
 
     assert result.test.map > result.test.chance + 0.3
-    assert result.best_epoch == max(result.history, key=lambda epoch: epoch.val_map).epoch
+    assert result.best_epoch == max(result.history, key=lambda epoch: (epoch.val_map, epoch.epoch)).epoch
     assert result.val.map == pytest.approx(result.history[result.best_epoch - 1].val_map, abs=1e-4)
     assert run.info.status == "FINISHED"
     assert run.data.params["data_fingerprint"] == dataset.manifest.fingerprint

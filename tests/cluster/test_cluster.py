@@ -11,8 +11,8 @@ import pytest
 import requests
 
 import csan_dist
-from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.store import Store
+from csan_dist.training.records import TrainingFolder
 from data_loaders.common.storage import Location
 from data_loaders.datasets.writer import write_dataset
 from tests.cluster.jobs import Job, processes_on, workers_on
@@ -43,7 +43,7 @@ def undisturbed(submit):
 
 
 def folder(name):
-    return RunFolder(Location.of(RUNS) / name)
+    return TrainingFolder(Location.of(RUNS) / name)
 
 
 def checkpoints(name):

@@ -4,21 +4,12 @@ import dataclasses
 
 import numpy as np
 import pytest
-import scipy.linalg
-import scipy.optimize
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from sklearn.cross_decomposition import CCA
-from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression
 
-from csan_dist.methods.calibration import fit_blend
-from csan_dist.methods.closed_forms import ClosedForms
-from csan_dist.methods.pieces import Linear, gram
-from csan_dist.methods.scaling import Scaler
-from csan_dist.methods.settings import Shape
-from data_loaders.batching.batches import Batch
+from csan_dist.methods.layers import gram
+from csan_dist.models.scoring import score_model
 from tests.support import make_dataset, make_items, trained
 
 PAIRS = make_items()
@@ -32,7 +23,7 @@ def test_gram_is_the_plain_product():
 
 
 def test_cca_finds_scikit_learns_components_weighted_by_correlation(dataset):
-    embedder = trained(dataset, "cca", "paper", ridge=1e-9, components=4)[1].embedder
+    embedder = trained(dataset, "cca", "paper", ridge=1e-9, components=4)[1].chain.embedder
     theirs = (
         CCA(4, tol=1e-12, max_iter=20_000).fit(IMAGE.double(), TEXT.double()).transform(IMAGE.double(), TEXT.double())
     )
@@ -47,7 +38,7 @@ def test_cca_finds_scikit_learns_components_weighted_by_correlation(dataset):
 def test_cca_is_finite_on_topic_vectors_that_sum_to_one(tmp_path, recipe):
     topics = torch.tensor(PAIRS.text).softmax(dim=1).numpy()
     dataset = make_dataset(tmp_path / "topics", pairs=dataclasses.replace(PAIRS, text=topics))
-    scores = trained(dataset, "cca", recipe)[1].evaluate(dataset, "test")
+    scores = score_model(trained(dataset, "cca", recipe)[1], dataset, "test")
     assert scores.map > scores.chance + 0.1
 
 
@@ -96,64 +87,12 @@ def test_smdcr_gives_unlabelled_rows_their_classes(tmp_path):
 
 
 def test_sm_converges_to_scikit_learns_logistic_regression(dataset):
-    _, model, state = trained(dataset, "sm", epochs=400, patience=400, batch_size=150, lr=0.01)
-    rows = model.embedder.scale(TEXT, "text")
+    _, model, state = trained(dataset, "sm", scaling="centre", epochs=400, patience=400, batch_size=150, lr=0.01)
+    rows = model.chain.scalers["text"](TEXT)
     unit = (rows / rows.norm(dim=1, keepdim=True)).numpy()
     expected = LogisticRegression(C=1 / 0.3, tol=1e-8).fit(unit, CLASSES).predict_proba(unit)
     prefix = "objective.embedder."
-    model.embedder.load_state_dict(
+    model.chain.embedder.load_state_dict(
         {name.removeprefix(prefix): t for name, t in state.items() if name.startswith(prefix)}
     )
     np.testing.assert_allclose(model.embed(TEXT.numpy(), "text"), expected, atol=2e-3)
-
-
-def test_the_kernel_path_is_kernel_ridge_regression():
-    forms, labels = ClosedForms(Shape({"image": 12, "text": 7}, 4, False, 100), 100), torch.eye(4)[CLASSES]
-    forms.fit(Batch({"image": IMAGE[:100], "text": TEXT[:100]}, labels[:100]))
-    moments = (IMAGE[:100].T @ IMAGE[:100]).double().numpy() / 100
-    points = IMAGE.numpy() @ scipy.linalg.fractional_matrix_power(moments + moments.trace() / 12 * np.eye(12), -0.25)
-    points /= np.linalg.norm(points, axis=1, keepdims=True)
-    oracle = KernelRidge(alpha=0.5, kernel="rbf", gamma=2.5).fit(points[:100], labels[:100] - labels[:100].mean(dim=0))
-    np.testing.assert_allclose(forms(IMAGE[100:], "image")[0], oracle.predict(points[100:]), atol=1e-4)
-
-
-def test_the_blend_minimises_log_loss():
-    generator, labels = torch.Generator().manual_seed(0), torch.eye(4)[torch.arange(4000) % 4]
-    scores = (labels[..., None] + torch.randn(4000, 4, 2, generator=generator)) * torch.tensor([0.01, 30])
-
-    def log_loss(weights):
-        return torch.nn.functional.cross_entropy(scores.double() @ torch.tensor(weights), labels.double()).item()
-
-    best = scipy.optimize.minimize(log_loss, [50, 0.01], method="Nelder-Mead").x
-    np.testing.assert_allclose(fit_blend(scores, labels), best, rtol=0.01)
-
-
-def scaled(features):
-    scaler = Scaler(features.shape[1])
-    scaler.fit(features)
-    return scaler(features)
-
-
-@given(st.integers(-25, 25), st.sampled_from(["signed", "counts"]))
-def test_scaling_does_not_depend_on_the_unit(exponent, kind):
-    features = (IMAGE if kind == "signed" else IMAGE.relu().round()).clone()
-    features[0], features[:, 1] = 0, 0
-    torch.testing.assert_close(scaled(features * 10.0**exponent), scaled(features), atol=1e-4, rtol=0)
-
-
-def test_columns_in_different_units_count_alike():
-    spread = scaled(IMAGE * torch.logspace(-3, 3, 12)).std(dim=0)
-    assert spread.max() < 1.5 * spread.min()
-
-
-def test_scaling_constant_features_stays_finite():
-    assert scaled(torch.zeros(20, 3)).isfinite().all()
-    assert scaled(torch.ones(20, 3)).isfinite().all()
-
-
-@pytest.mark.parametrize("rows", [(0,), (3,), (2, 3), (2, 0)])
-def test_the_faster_linear_layer_is_the_plain_one(rows):
-    layer, x = Linear(2048, 2048), torch.randn(*rows, 2048, requires_grad=True)
-    outputs = layer(x).relu_(), torch.nn.functional.linear(x, layer.weight, layer.bias).relu()
-    ours, plain = ([y, *torch.autograd.grad(y.square().sum(), [x, *layer.parameters()])] for y in outputs)
-    torch.testing.assert_close(ours, plain, atol=1e-4, rtol=1e-4)

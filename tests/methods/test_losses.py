@@ -1,5 +1,6 @@
 """Each loss against a plain float64 transcription of docs/methods.md, with loops where the code has matrices."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -22,12 +23,13 @@ norm = np.linalg.norm
 
 
 class Case:
-    def __init__(self, method, recipe="paper", features=None, **settings):
+    def __init__(self, method, recipe="paper", features=None, shape=SHAPE, **settings):
         torch.manual_seed(0)
         method = METHODS[method]
         small = {"hidden": 6} if "hidden" in method.settings.model_fields else {}
-        self.settings = method.configure(recipe, small | settings).for_data(SHAPE)
-        self.objective = method.objective(method.embedder(self.settings, SHAPE), self.settings, SHAPE).double()
+        self.settings = method.configure(recipe, small | settings).for_data(shape)
+        method = method.chosen_by(self.settings)
+        self.objective = method.objective(method.embedder(self.settings, shape), self.settings, shape).double()
         for parameter in self.objective.parameters():
             torch.nn.init.normal_(parameter, std=0.6)
         self.x = features or {o: np.random.default_rng(dim).normal(size=(6, dim)) for o, dim in SHAPE.dims.items()}
@@ -86,7 +88,8 @@ def csan_terms(case, fix_length=lambda y: y, squash=lambda d: d, probed=ROWS):
 
     y = {o: [generate(o, x) for x in case.x[o]] for o in VIEWS}
     back = {
-        o: [case.layer(f"scaling.{o}", relu(case.layer(f"embedder.second.{OTHER[o]}", v))) for v in y[o]] for o in VIEWS
+        o: [case.layer(f"decoders.{o}", relu(case.layer(f"embedder.second.{OTHER[o]}", v))) for v in y[o]]
+        for o in VIEWS
     }
     return y, {
         "adversarial": half_sum(lambda o, i: norm(squash(case.judge(y[o][i])) - CODE[OTHER[o]]) ** 2, probed),
@@ -140,7 +143,31 @@ def test_csan_generators_descend_eq_13_and_the_discriminator_eq_14():
 
 def test_csan_with_every_weight_at_zero_has_no_gradient():
     zeros = dict.fromkeys(("alpha", "beta", "adversarial", "discriminator", "cross_r", "cross_s"), 0)
-    assert set(Case("csan", **zeros).objective.weights.values()) == {0}
+
+    def largest_gradient(**weights):
+        case = Case("csan", **weights)
+        sum(case.objective.weights[name] * term for name, term in case.terms().items()).backward()
+        return max(parameter.grad.abs().max() for parameter in case.objective.parameters())
+
+    assert largest_gradient(**zeros) == 0
+    assert all(largest_gradient(**zeros | {name: 1}) > 0 for name in zeros)
+
+
+@pytest.mark.parametrize("goal", ["pair", "both"])
+def test_csan_on_pairs_takes_equal_captions_and_classes_as_right_answers(goal):
+    shape = dataclasses.replace(SHAPE, dims={"image": 5, "text": 5}, goal=goal, shares_space=True)
+    x = {o: np.random.default_rng(number).normal(size=(6, 5)) for number, o in enumerate(VIEWS)}
+    x["text"][3] = x["text"][0]
+    case = Case("csan", "default", x, shape, dropout=0, temperature=0.5, class_share=0.3)
+    y = {o: [row / norm(row) + case.layer(f"embedder.corrections.{o}", row / norm(row)) for row in x[o]] for o in VIEWS}
+
+    def target(i):
+        same = np.array([i == j or {i, j} == {0, 3} for j in ROWS], dtype=float)
+        alike = np.maximum(same, [similar(i, j) for j in ROWS]) if goal == "both" else same
+        return 0.7 * same / same.sum() + 0.3 * alike / alike.sum()
+
+    expected = half_sum(lambda o, i: log_loss(np.array([cosine(y[o][i], v) / 0.5 for v in y[OTHER[o]]]), target(i)))
+    assert case.terms()["semantic"].item() == pytest.approx(expected, rel=1e-7)
 
 
 def test_dscmr():

@@ -6,10 +6,11 @@ import torch
 
 from csan_dist.methods import METHODS
 from csan_dist.methods.settings import Shape
+from csan_dist.models.scoring import score_model
 from csan_dist.training.gradient_trainer import Stepper
 from csan_dist.training.group import WorkerGroup
 from csan_dist.training.loop import Training, load_data
-from csan_dist.training.optimiser import Adam
+from csan_dist.training.optimiser import AdamW
 from csan_dist.training.request import make_spec
 from tests.support import SMALL
 
@@ -21,7 +22,7 @@ def test_adam_is_torchs_adamw():
     ours = torch.nn.Linear(5, 3)
     theirs = copy.deepcopy(ours)
     adam, oracle = (
-        Adam(ours.parameters(), (0.5, 0.9), 0.1),
+        AdamW(ours.parameters(), (0.5, 0.9), 0.1),
         torch.optim.AdamW(theirs.parameters(), 0.01, (0.5, 0.9), weight_decay=0.1),
     )
     for rows in torch.randn(5, 4, 5):
@@ -48,7 +49,7 @@ def stepper_and_batches(dataset, device, **settings):
     chosen = method.settings(**spec.settings)
     torch.manual_seed(0)
     stepper = Stepper(method.objective(method.embedder(chosen, data.shape), chosen, data.shape), chosen, group)
-    return stepper, data.share.batches(data.plan.epoch(0, 1, 32))
+    return stepper, data.shard.batches(data.plan.epoch(0, 1, 32))
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
@@ -71,14 +72,17 @@ def test_steps_never_wait_for_the_gpu(dataset):
         torch.cuda.set_sync_debug_mode("warn")
         for batch in batches:
             stepper.step(batch, 1e-3)
+        during_steps = len(waits)
+        torch.ones(1, device="cuda").item()  # One wait on purpose, which shows that the watch works.
         torch.cuda.set_sync_debug_mode("default")
-    assert [wait for wait in waits if "called a synchronizing" in str(wait.message)] == []
+    is_wait = ["called a synchronizing" in str(wait.message) for wait in waits]
+    assert not any(is_wait[:during_steps]) and any(is_wait[during_steps:])
 
 
 @needs_gpu
 @pytest.mark.parametrize("method", METHODS)
 def test_a_gpu_trains_a_model_that_scores_alike_on_the_cpu(dataset, method):
     spec = make_spec(dataset, method=method)
-    training = Training(spec, load_data(spec, dataset, WorkerGroup.alone()), 0)
+    training = Training(spec, load_data(spec, dataset, WorkerGroup(torch.device("cuda"))), 0)
     best = max(epoch.val_map for epoch in training)
-    assert training.best_model().evaluate(dataset, "val").map == pytest.approx(best, abs=0.01)
+    assert score_model(training.best_model(), dataset, "val").map == pytest.approx(best, abs=0.01)

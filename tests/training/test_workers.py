@@ -5,8 +5,11 @@ import torch
 
 from csan_dist.methods import METHODS
 from csan_dist.runtime.session import LOOPBACK
-from tests.support import make_dataset
+from tests.evaluation import brute_force
+from tests.support import make_captioned, make_dataset
 from tests.training.workers import SHARES, work
+
+TIED = brute_force.tied_items(seed=0, test=14, database=9)
 
 
 @pytest.fixture(scope="module")
@@ -15,6 +18,11 @@ def results(tmp_path_factory):
     folder = tmp_path_factory.mktemp("workers")
     make_dataset(folder / "data", unlabelled=9)  # Shards of 48, 48, 48 and 6 rows; 41 validation rows.
     make_dataset(folder / "tiny", rows=(20, 2, 4))  # One shard of two blocks: fewer than the workers.
+    make_dataset(folder / "shared", pairs=make_captioned(rows=(100, 23, 4)))
+    make_dataset(
+        folder / "unrelated", pairs=make_captioned(rows=(100, 23, 4), dims=(9, 12), shared=False, labelled=False)
+    )
+    make_dataset(folder / "tied", pairs=TIED)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GLOO_SOCKET_IFNAME", LOOPBACK)
         for size in (1, 2, 3):
@@ -33,20 +41,20 @@ def test_one_global_batch_gives_the_same_gradients(results, size, shares):
 
 
 @pytest.mark.parametrize("size", [2, 3])
-@pytest.mark.parametrize("case", [*METHODS, "tiny"])
+@pytest.mark.parametrize("case", [*METHODS, "tiny", "pair", "both"])
 def test_without_noise_any_worker_count_trains_the_same_model(results, size, case):
     alone, together = results[1][0][case], results[size][0][case]
     assert together["losses"] == [pytest.approx(losses, rel=1e-3, abs=1e-5) for losses in alone["losses"]]
-    assert together["val_map"] == pytest.approx(alone["val_map"], abs=1e-3)
+    assert together["val_score"] == pytest.approx(alone["val_score"], abs=1e-3)
 
 
 @pytest.mark.parametrize("size", [2, 3])
-@pytest.mark.parametrize("case", [*METHODS, "noisy", "tiny"])
+@pytest.mark.parametrize("case", [*METHODS, "noisy", "tiny", "pair", "both"])
 def test_replicas_stay_identical(results, size, case):
     first, *others = (worker[case] for worker in results[size])
     for other in others:
         torch.testing.assert_close(other["state"], first["state"], rtol=0, atol=0)
-        assert other["val_map"] == first["val_map"]
+        assert other["val_score"] == first["val_score"]
 
 
 @pytest.mark.parametrize(("case", "rows"), [("csan", 141), ("tiny", 20)])
@@ -63,7 +71,20 @@ def test_streaming_and_resuming_change_nothing(results, size):
     torch.testing.assert_close(worker["resumed"], worker["noisy"]["state"], rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [*METHODS, "both"])
 def test_every_method_resumes_exactly(results, method):
     worker = results[2][0]
     torch.testing.assert_close(worker[f"resumed {method}"], worker[method]["state"], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_recall_and_map_against_a_database_equal_brute_force_on_every_worker(results, size):
+    expected = brute_force.scores(TIED)
+    for worker in results[size]:
+        recall, maps = worker["tied"]
+        assert recall == pytest.approx(expected["mean_recall"], abs=1e-12)
+        assert maps == pytest.approx({name: expected[f"map_{name}"] for name in ("i2t", "t2i")}, abs=1e-12)
+
+
+def test_the_first_worker_picks_for_all(results):
+    assert [worker["one picks"] for worker in results[3]] == ["picked by 0"] * 3

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from csan_dist import UserError
+from csan_dist.evaluation.intervals import paired_gap
 from csan_dist.methods import METHODS
 from csan_dist.reports import tables
 from csan_dist.tuning.campaign import load_campaign
-from csan_dist.tuning.results import MEASURES, Comparison, Row, paired_gap
+from csan_dist.tuning.results import MEASURES, Comparison, Row
 
 SHIPPED = Path(__file__).parents[2] / "tune"
 

@@ -11,10 +11,11 @@ import ray
 
 import csan_dist
 from csan_dist.runtime.session import ray_session
-from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.store import Store
+from csan_dist.training.records import TrainingFolder
 from csan_dist.training.request import make_spec
 from csan_dist.tuning.campaign import load_campaign
+from csan_dist.tuning.records import ComparisonFolder
 from csan_dist.tuning.search import CampaignSearch
 from data_loaders.common.storage import Location
 from data_loaders.datasets.labels import Labels
@@ -56,8 +57,8 @@ def test_a_killed_campaign_resumes_with_no_trial_lost_or_repeated(dataset, stora
     request.getfixturevalue("cluster")
     result = csan_dist.tune(dataset.location.path, storage=storage, name="c", trials=9, settings=settings)
     assert {file: file.read_bytes() for file in ended} == ended
-    trials = RunFolder(Location.of(storage / "c")).children()
-    assert len({trial.run_spec().settings["lr"] for trial in trials}) == result.trials == 9
+    trials = TrainingFolder(Location.of(storage / "c")).children()
+    assert len({trial.spec().settings["lr"] for trial in trials}) == result.trials == 9
     _, _, children = children_in_mlflow(storage, result.run_id)
     assert [child.info.status for child in children] == [trial.outcome().status for trial in trials]
     assert {child.info.status for child in children} == {"FINISHED", "KILLED"}
@@ -97,7 +98,7 @@ def test_a_stopped_two_worker_trial_frees_its_workers_for_the_next(cluster, data
     file = campaign_file(tmp_path, "workers: 2\nsearch:\n  lr: {grid: [1e-9, 0.02]}")
     settings = SMALL | {"kernel": "off", "epochs": 100, "patience": 100, "lr": 0.01}
     csan_dist.tune(dataset.location.path, campaign=file, storage=storage, settings=settings, name="c")
-    _, stopped, following = RunFolder(Location.of(storage / "c")).children()
+    _, stopped, following = TrainingFolder(Location.of(storage / "c")).children()
     assert stopped.outcome().pruned
     assert {epoch.workers for trial in (stopped, following) for epoch in trial.journal()} == {2}
     wait_for(lambda: ray.available_resources().get("CPU") == ray.cluster_resources()["CPU"], seconds=60)
@@ -110,9 +111,9 @@ def test_a_comparison_reports_its_runs_and_resumes(cluster, dataset, storage, tm
     options = {"methods": ["sm", "cca:paper"], "seeds": 2, "folds": tmp_path / "folds.csv", "settings": {"epochs": 3}}
     first = csan_dist.compare([dataset.location.path], storage=storage, name="c", **options)
 
-    runs = RunFolder(Location.of(storage / "c")).children()
+    runs = ComparisonFolder(Location.of(storage / "c")).children()
     best, other = sorted(first.rows, key=lambda row: -row.mean["map"])
-    maps = [run.outcome().test.map for run in runs if run.run_spec().method == "sm"]
+    maps = [run.outcome().test.map for run in runs if run.spec().method == "sm"]
     assert (first.rows[0].mean["map"], first.rows[0].deviation["map"]) == pytest.approx(
         (np.mean(maps), np.std(maps, ddof=1))
     )
@@ -122,7 +123,7 @@ def test_a_comparison_reports_its_runs_and_resumes(cluster, dataset, storage, tm
 
     written = [run.outcome().time for run in runs]
     for unfinished in (storage / "c", runs[0].location.path):
-        RunFolder(Location.of(unfinished)).set_outcome(None)
+        TrainingFolder(Location.of(unfinished)).set_outcome(None)
     assert csan_dist.compare([dataset.location.path], storage=storage, name="c", **options) == first
     assert [run.outcome().time == time for run, time in zip(runs, written, strict=True)] == [False] + [True] * 7
     assert len(children_in_mlflow(storage, first.run_id)[2]) == 8
@@ -131,7 +132,7 @@ def test_a_comparison_reports_its_runs_and_resumes(cluster, dataset, storage, tm
 
 def test_the_ablation_drops_one_term_at_a_time(cluster, dataset, storage):
     result = csan_dist.compare([dataset.location.path], ablate=True, seeds=1, settings=SMALL, storage=storage, name="c")
-    settings = [run.run_spec().settings for run in RunFolder(Location.of(storage / "c")).children()]
+    settings = [run.spec().settings for run in TrainingFolder(Location.of(storage / "c")).children()]
     dropped = [[key for key, value in variant.items() if value == 0] for variant in settings]
     assert dropped == [[], ["adversarial"], ["alpha"], ["beta"], ["cross_r"], ["cross_s"]]
     assert result.rows[2].method == "csan without L_s"
@@ -149,7 +150,7 @@ def test_a_trials_config_holds_the_values_that_it_tries(dataset, tmp_path):
     def spec_with(point):
         return make_spec(dataset, settings={"lr": 0.01} | point)
 
-    folder = RunFolder(Location.of(tmp_path / "c"))
+    folder = TrainingFolder(Location.of(tmp_path / "c"))
     folder.adopt(spec_with({}))
     search = CampaignSearch(campaign, folder, spec_with, max_running=lambda: 2)
     assert [search.suggest(trial) for trial in "abc"] == [
@@ -170,4 +171,4 @@ def test_a_damaged_shard_stops_a_campaign_and_costs_it_no_trial(cluster, storage
         csan_dist.tune(data, **options)
     (tmp_path / "aside").rename(shard)
     assert csan_dist.tune(data, **options).starting_val_map
-    assert all(trial.journal() for trial in RunFolder(Location.of(storage / "c")).children())
+    assert all(trial.journal() for trial in TrainingFolder(Location.of(storage / "c")).children())

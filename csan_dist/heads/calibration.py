@@ -4,6 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+_NEWTON_STEPS = 10
+"""Each moves the standardised weights by at most 1, which also bounds how sure a posterior can become."""
+
 
 def fit_blend(scores: Tensor, labels: Tensor) -> Tensor:
     """The weights w that minimise the log-loss of softmax(scores @ w), for scores of (rows, classes, sources).
@@ -14,7 +17,7 @@ def fit_blend(scores: Tensor, labels: Tensor) -> Tensor:
     z, rows = scores / spread, len(scores)
     wanted = torch.einsum("rc,rcs->s", F.normalize(labels, p=1), z) / rows
     weights, identity = z.new_zeros(len(spread)), torch.eye(len(spread), device=z.device)
-    for _ in range(10):
+    for _ in range(_NEWTON_STEPS):
         weighted = (z @ weights).softmax(dim=1)[..., None] * z
         expected = weighted.sum(dim=1)
         curvature = (weighted.flatten(0, 1).T @ z.flatten(0, 1) - expected.T @ expected + identity) / rows
