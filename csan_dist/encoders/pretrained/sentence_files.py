@@ -83,7 +83,7 @@ class _Unsupported(Exception):
 
 def _read_transformer(folder: Path) -> SentenceSettings:
     configs = (_json(folder / f"sentence_{architecture}_config.json") for architecture in _ARCHITECTURES)
-    config = next(filter(None, configs), {})
+    config: dict[str, Any] = next(filter(None, configs), {})
     for key in _UNSUPPORTED_SETTINGS:
         if set(config.get(key) or ()) - {"trust_remote_code"}:  # sentence-transformers ignores that one too.
             raise _Unsupported(f"the setting {key}")
