@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from csan_dist.tracking.folder import RunFolder
-from csan_dist.tracking.lease import hold
+from csan_dist.tracking.lease import LEASES, hold
 from csan_dist.tracking.mirror import mirroring
 from csan_dist.tracking.records import Outcome, Spec
 from csan_dist.tracking.store import Store
@@ -51,7 +51,8 @@ def attempt(
         )
         lease = stack.enter_context(hold(folder.location))
         if folder.location.is_local:
-            partials.remove_within(Path(folder.location.path))
+            # Others may be writing their claims to the lease, but nothing else.
+            partials.remove_within(Path(folder.location.path), except_in=LEASES)
         folder.adopt(wanted)
         folder.rename(experiment, register)
         is_due = not folder.is_finished()

@@ -36,7 +36,7 @@ class Partial:
     target: str
     """The name of the file or folder that it was to become."""
     machine: str | None
-    """A hash of its writer's machine, or None if version 0.2.0 wrote it."""
+    """A hash of its writer's machine and user, or None if version 0.2.0 wrote it."""
     pid: int
     """Its writer's process id."""
     started: int
@@ -95,14 +95,16 @@ def remove_beside(target: Path) -> None:
                 _remove(path)
 
 
-def remove_within(folder: Path) -> None:
+def remove_within(folder: Path, *, except_in: str) -> None:
     """Removes what killed writers left anywhere under a local folder.
 
     Args:
         folder: A folder to which the caller knows that no other machine is writing.
+        except_in: The name of the subfolders for which that does not hold, and which are left alone.
     """
     for path in list(folder.rglob(".*.partial")):
-        if (partial := Partial.named(path.name)) and partial.writer_is_dead(if_unknown=True):
+        partial = Partial.named(path.name)
+        if partial and path.parent.name != except_in and partial.writer_is_dead(if_unknown=True):
             with suppress(OSError):  # It was inside another partial, or belongs to another user.
                 _remove(path)
 
@@ -124,4 +126,5 @@ def _remove(path: Path) -> None:
 
 
 def _machine_hash() -> str:
-    return hashlib.sha256(machine_id().encode()).hexdigest()[:10]
+    """The user counts too, because a machine may hide other users' processes, which would then seem dead."""
+    return hashlib.sha256(f"{machine_id()} {os.getuid()}".encode()).hexdigest()[:10]

@@ -24,6 +24,8 @@ def copy_index(address, *, reverse=False):
         if reverse and file.suffix == ".npy":
             matrix = np.load(file)
             content = content[: -matrix.nbytes] + matrix[::-1].tobytes()
+        elif reverse and file.name == "model.json":
+            content = content.replace(b'"epoch": ', b'"epoch":\t')
         (Location.of(address) / str(file.relative_to(STORED))).write(content)
 
 
