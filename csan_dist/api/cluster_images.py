@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from csan_dist.api.arguments import checked
 from csan_dist.api.storage import persistent_storage
 from csan_dist.clustering import summary
-from csan_dist.clustering.features import Expansion
+from csan_dist.clustering.features import Expansion, has_image, image_column
 from csan_dist.clustering.records import Clustering, ClusteringFolder, ClusteringOutcome, ClusteringSpec
 from csan_dist.clustering.tags import Tags, read_tags
 from csan_dist.runtime.devices import Device
@@ -94,7 +94,7 @@ def cluster_images(
     opened, target = Dataset.open(dataset), require_persistent(out)
     if not target.name.lower().endswith((".csv", ".tsv", ".parquet")):
         raise UserError(f"The table's name must end in .csv, .tsv or .parquet, unlike {target.name}.")
-    ids = opened.column("id")
+    ids = image_column(opened, "id")
     words = read_tags(opened, ids, tags)
     wanted = ClusteringSpec(
         experiment=experiment_name(experiment, opened.location.name),
@@ -147,7 +147,7 @@ def _cluster(
     starts = [finished[number] for number in range(spec.restarts)]
     starts.append(consensus(weights, spec.k, starts))
     best = max(starts, key=lambda start: start.objective)
-    clusters, labels = summary.by_size(best.clusters), dataset.labels()
+    clusters, labels = summary.by_size(best.clusters), dataset.labels()[has_image(dataset)]
     table = summary.contingency(clusters, labels)
     clustering = Clustering(
         images=len(ids),

@@ -10,13 +10,16 @@ from pathlib import PurePosixPath
 import numpy as np
 from scipy import sparse
 
+from csan_dist.clustering.features import image_column
 from csan_dist.encoders.bag_of_words import words_of
 from data_loaders.common.errors import UserError
 from data_loaders.common.storage import Address
+from data_loaders.datasets.manifest import FINGERPRINT_DIGITS
 from data_loaders.datasets.reader import Dataset
 from data_loaders.sources.names import COLUMN_SYNONYMS
 from data_loaders.sources.tables import Table, find_table, read_table
 
+# Rarer words tell little about clusters, and each costs look-ups in WordNet.
 MOST_WORDS = 10_000
 # The usual stop lists also hold tags, such as fire, mill and computer.
 FUNCTION_WORDS = frozenset(
@@ -35,14 +38,26 @@ _SYNONYMS = {
 
 @dataclass(frozen=True)
 class Tags:
+    """The words of the images' texts."""
+
     words: list[str]
-    """Those of the most images first."""
+    """The words, with those that the most images have first."""
     counts: sparse.csr_array
     """For each image and word, how many of the image's texts hold the word."""
     notes: list[str]
+    """What was left out."""
 
     @classmethod
     def count(cls, texts: Sequence[Sequence[str]], notes: Sequence[str] = ()) -> "Tags":
+        """Count words.
+
+        Args:
+            texts: Each image's texts.
+            notes: Notes on how the texts were read.
+
+        Returns:
+            The counts of the commonest words, without function words.
+        """
         bags = [Counter(word for text in its for word in _tag_words(text)) for its in texts]
         images = Counter(word for bag in bags for word in bag)
         words = sorted(images, key=lambda word: (-images[word], word))[:MOST_WORDS]
@@ -57,8 +72,9 @@ class Tags:
 
     @property
     def fingerprint(self) -> str:
+        """Equal for the same words with the same counts."""
         content = [self.words, *(part.tolist() for part in (self.counts.indptr, self.counts.indices, self.counts.data))]
-        return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
+        return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:FINGERPRINT_DIGITS]
 
 
 def _tag_words(text: str) -> set[str]:
@@ -66,9 +82,18 @@ def _tag_words(text: str) -> set[str]:
 
 
 def read_tags(dataset: Dataset, ids: Sequence[str], table: Address | None) -> Tags | None:
-    """None if there are no tag words, or `table` is "none"."""
+    """Read the images' tags.
+
+    Args:
+        dataset: The dataset, whose captions are the tags by default.
+        ids: The ids of its items that have an image.
+        table: A table of ids or image files with their tags, or "none".
+
+    Returns:
+        The tags, or None if there are no tag words or `table` is "none".
+    """
     if table is None and "caption" in dataset.extra_columns():
-        tags = Tags.count([(caption or "").splitlines() for caption in dataset.column("caption")])
+        tags = Tags.count([(caption or "").splitlines() for caption in image_column(dataset, "caption")])
         return tags if tags.words else None
     if table is None or table == "none":
         return None
