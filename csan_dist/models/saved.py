@@ -83,7 +83,8 @@ class RetrievalModel:
             epoch=0,
         )
         # It has no weights, so only this note keeps two encoders' models from having one fingerprint.
-        origin = {"features": json.dumps([dims, encoders], sort_keys=True)}
+        made_by = {modality: [record["name"], record.get("revision")] for modality, record in encoders.items()}
+        origin = {"features": json.dumps([dims, made_by], sort_keys=True)}
         return cls(card, safetensors.torch.save({TRAINING_KEYS: torch.zeros(0, dtype=torch.int64)}, origin))
 
     @classmethod
