@@ -9,18 +9,20 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from csan_dist.api.arguments import checked
-from csan_dist.api.load_model import load_model
+from csan_dist.api.load_model import open_model
 from csan_dist.models.saved import RetrievalModel
+from csan_dist.runtime.devices import Device, announce_local_device
 from csan_dist.runtime.placement import require_persistent
 from csan_dist.searching import approximate as approximate_search
-from csan_dist.searching.gallery import Gallery, read_gallery
-from csan_dist.searching.index import CARD, ITEMS, MODEL, IndexCard, vector_file
+from csan_dist.searching.gallery import Gallery, dataset_at, read_gallery
+from csan_dist.searching.index import CARD, ITEMS, MODEL, IndexCard, rows_file, vector_file
 from csan_dist.searching.nearest import as_floats
 from data_loaders.common.errors import UserError, redact
 from data_loaders.common.storage import Address
 from data_loaders.datasets.items import Modality, Role
 
 MOST_BYTES = 64 << 30
+"""The vectors of one modality must fit in memory while the index is built."""
 
 
 @checked
@@ -32,15 +34,27 @@ def build_index(
     splits: Sequence[str] = (),
     modality: Modality | None = None,
     approximate: bool = False,
+    device: Device = "auto",
     storage: Address | None = None,
 ) -> IndexCard:
-    """Index a dataset (all its splits unless given), a feature file, a folder of images or a table of texts.
+    """Embeds a gallery, and stores it as an index together with the model.
 
-    With `approximate`, FAISS answers queries, at a recall that is measured here.
+    Args:
+        model: As for `load_model`. An encoder's name gives a search that needs no training.
+        gallery: A dataset, a feature file as `FILE[:KEY]`, a folder of images, or a table of texts.
+        out: A new folder or URI for the index.
+        splits: The splits of a dataset to index. By default all.
+        modality: Index only this one.
+        approximate: Whether FAISS is to answer queries, at a recall that is measured here.
+        device: Where to encode and embed. "auto" takes a GPU if torch can use one.
+        storage: The folder or URI that holds the runs. By default `$CSAN_STORAGE`, or else `./runs`.
+
+    Returns:
+        What describes the index.
     """
     target = require_persistent(out)
     target.refuse_if_occupied()
-    loaded = load_model(model, storage=storage)
+    loaded = open_model(model, storage, dataset_at(gallery)).to(announce_local_device(device))
     source = read_gallery(gallery, loaded, modality, splits)
     ids, width, size = source.items["id"].to_pylist(), loaded.width, len(source.items)
     if not ids or 4 * size * width > MOST_BYTES:
@@ -58,9 +72,9 @@ def build_index(
         vectors = {m: _embedded(loaded, source, m) for m in source.features}
         for m, by_role in vectors.items():
             for role, matrix in by_role.items():
-                header = io.BytesIO()
-                np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(matrix))
-                store(vector_file(m, role), header.getvalue(), matrix.reshape(-1).view(np.uint8).data)
+                store(vector_file(m, role), *_as_npy(matrix))
+            if m in source.item_rows:
+                store(rows_file(m), *_as_npy(source.item_rows[m]))
             if approximate:
                 # Queries come from the other modality, so measure on that where the gallery has it.
                 askers = next((other for name, other in vectors.items() if name != m), by_role)
@@ -68,7 +82,7 @@ def build_index(
                 content, recalls[m] = approximate_search.build(as_floats(by_role["gallery"], width), queries)
                 store(f"{m}.faiss", content)
         sink = pa.BufferOutputStream()
-        pq.write_table(source.items.replace_schema_metadata(), sink, row_group_size=8192, write_page_checksum=True)
+        pq.write_table(source.items.replace_schema_metadata(), sink, write_page_checksum=True)
         store(ITEMS, memoryview(sink.getvalue()))
         loaded.save(folder / MODEL)
         card = IndexCard(
@@ -84,17 +98,24 @@ def build_index(
     return card
 
 
+def _as_npy(array: np.ndarray) -> tuple[bytes, memoryview]:
+    """The header and the data of a .npy file. `np.save` into memory would hold a large gallery twice."""
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
+    return header.getvalue(), array.reshape(-1).view(np.uint8).data
+
+
 def _embedded(model: RetrievalModel, gallery: Gallery, modality: Modality) -> dict[Role, np.ndarray]:
     """Query vectors are stored only where they differ, so that a search by id never needs the model."""
     roles: list[Role] = ["gallery", "query"] if model.chain.head.has_roles else ["gallery"]
     vectors: dict[Role, np.ndarray] = {}
-    start = 0
+    start, size = 0, len(gallery.item_rows.get(modality, gallery.items))
     for part in gallery.features[modality]():
         for role in roles:
             embedded = model.embed(part, modality, role)
             stored = np.packbits(embedded > 0, axis=1) if model.chain.head.is_binary else embedded
             if start == 0:
-                vectors[role] = np.empty((len(gallery.items), stored.shape[1]), stored.dtype)
+                vectors[role] = np.empty((size, stored.shape[1]), stored.dtype)
             vectors[role][start : start + len(part)] = stored
         start += len(part)
     return vectors

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 import csan_dist
+from csan_dist.cli import options
 from csan_dist.cli.output import AsJson, ModelArgument, Storage, run_and_print
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ def command(
         Literal["image", "text"] | None, typer.Option(case_sensitive=False, help="Index only this.")
     ] = None,
     approximate: Annotated[bool, typer.Option("--approximate", help="Serve a large gallery with FAISS.")] = False,
+    device: options.Device = "auto",
     storage: Storage = None,
     as_json: AsJson = False,
 ) -> None:
@@ -32,7 +34,14 @@ def command(
 
     def work() -> IndexCard:
         return csan_dist.build_index(
-            model, gallery, out, splits=split or (), modality=modality, approximate=approximate, storage=storage
+            model,
+            gallery,
+            out,
+            splits=split or (),
+            modality=modality,
+            approximate=approximate,
+            device=device,
+            storage=storage,
         )
 
     run_and_print(work, describe, as_json)

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
+from csan_dist.evaluation.protocols import Rows, read_rows
 from csan_dist.models.saved import RetrievalModel
-from csan_dist.searching.index import encoder_of
 from data_loaders.common.errors import UserError
 from data_loaders.common.storage import Address, Location
 from data_loaders.datasets.items import MODALITIES, Modality, stored_features
-from data_loaders.datasets.manifest import MANIFEST, to_matrix
+from data_loaders.datasets.manifest import MANIFEST
 from data_loaders.datasets.reader import Dataset
 from data_loaders.sources.captions import COLUMN_SYNONYMS, default_ids
 from data_loaders.sources.catalog import Catalog
@@ -24,21 +25,41 @@ from data_loaders.sources.label_values import as_text, read_labels
 from data_loaders.sources.tables import find_table, split_key
 
 _ROWS_AT_ONCE = 4096
+"""Bounds the memory of a feature file's rows on their way to vectors."""
 _RAW_AT_ONCE = 32
+"""Two of an encoder's batches, so that the progress bar moves often."""
 
 
 @dataclass(frozen=True)
 class Gallery:
+    """The items of an index, before they are embedded."""
+
     items: pa.Table
     """`id`, and where known `label`, `split`, `caption` and `path`."""
     features: dict[Modality, Callable[[], Iterator[np.ndarray]]]
     """Each modality's rows, a part at a time."""
+    item_rows: dict[Modality, np.ndarray] = field(default_factory=dict)
+    """For a modality that some items lack, the ascending rows in `items` of those that have it."""
+
+
+def dataset_at(source: Address) -> Dataset | None:
+    """The dataset that a gallery's address names, if it names one."""
+    location = Location.of(source)
+    return Dataset.open(location) if not location.is_local or (location / MANIFEST).is_file() else None
 
 
 def read_gallery(source: Address, model: RetrievalModel, modality: Modality | None, splits: Sequence[str]) -> Gallery:
+    """Opens a gallery. Raw images and texts are encoded only once its features are asked for.
+
+    Args:
+        source: A dataset, a feature file as `FILE[:KEY]`, a folder of images, or a table of texts.
+        model: Whose encoders are to make the features of raw items.
+        modality: The only one to take, if not all that there are.
+        splits: Those of a dataset to take; all if empty.
+    """
+    if dataset := dataset_at(source):
+        return _of_dataset(dataset, model, modality, splits)
     location = Location.of(source)
-    if not location.is_local or (location / MANIFEST).is_file():
-        return _of_dataset(Dataset.open(location), model, modality, splits)
     if splits:
         raise UserError(f"{location} is not a dataset, so it has no splits to choose from.")
     path = Path(location.path)
@@ -64,15 +85,26 @@ def _of_dataset(dataset: Dataset, model: RetrievalModel, modality: Modality | No
     wanted = ["id", "label", "split", "caption", "path"]  # Parquet's reader passes over columns that are not there.
     items = pa.concat_tables(table for name in names for table in dataset.tables(name, wanted))
 
-    def parts(modality: Modality) -> Callable[[], Iterator[np.ndarray]]:
-        return lambda: (to_matrix(table[modality]) for name in names for table in dataset.tables(name, [modality]))
+    features: dict[Modality, Callable[[], Iterator[np.ndarray]]] = {}
+    item_rows: dict[Modality, np.ndarray] = {}
+    for wanted_modality in [modality] if modality else MODALITIES:
+        has_it = {name: dataset.vector_counts(name, wanted_modality) > 0 for name in names}
+        rows = [Rows(name, wanted_modality, tuple(np.flatnonzero(has).tolist())) for name, has in has_it.items()]
+        if (has_vector := np.concatenate(list(has_it.values()))).any():
+            features[wanted_modality] = partial(_stored_parts, dataset, rows)
+            item_rows |= {} if has_vector.all() else {wanted_modality: np.flatnonzero(has_vector)}
+    if not features:
+        raise UserError(f"These splits of {dataset.location} hold no {modality or 'vector'}s.")
+    return Gallery(items, features, item_rows)
 
-    return Gallery(items, {m: parts(m) for m in ([modality] if modality else MODALITIES)})
+
+def _stored_parts(dataset: Dataset, rows: Sequence[Rows]) -> Iterator[np.ndarray]:
+    return (part for of_split in rows for part in read_rows(dataset, of_split))
 
 
 def _of_raw(columns: dict[str, list[str]], raw: Sequence[object], model: RetrievalModel, modality: Modality) -> Gallery:
     def parts() -> Iterator[np.ndarray]:
-        encoder = encoder_of(model, modality)
+        encoder = model.encoder(modality)
         if modality == "image":
             from csan_dist.encoders.images import check_image
 

@@ -24,12 +24,10 @@ from data_loaders.common.storage import Address, Location, read_header
 from data_loaders.datasets.items import MODALITIES, OTHER, Modality
 
 if TYPE_CHECKING:
-    import torch
-
     from csan_dist.encoders import Encoder
     from csan_dist.models.saved import RetrievalModel
 
-FORMAT = 1
+FORMAT = 2
 CARD = "index.json"
 ITEMS = "items.parquet"
 MODEL = "model"
@@ -100,22 +98,9 @@ def vector_file(modality: Modality, role: str) -> str:
     return f"{modality}-{role}.npy"
 
 
-def encoder_of(model: RetrievalModel, modality: Modality, device: torch.device | None = None) -> Encoder:
-    """Loads the encoder that made a model's features. A model that has none is refused.
-
-    Args:
-        model: The model.
-        modality: "image" or "text".
-        device: As for `load_encoder`.
-    """
-    from csan_dist.encoders import load_encoder
-
-    if modality not in model.card.encoders:
-        raise UserError(
-            f"The model learnt from ready-made {modality} features, so it has no encoder for a raw {modality}.\n"
-            "Give features or an id, or train on a dataset from `csan extract`."
-        )
-    return load_encoder(model.card.encoders[modality], device)
+def rows_file(modality: Modality) -> str:
+    """The name of the file that gives each vector's item. An index has one only where some items lack the modality."""
+    return f"{modality}-rows.npy"
 
 
 class Index:
@@ -126,7 +111,7 @@ class Index:
 
     Args:
         index: The folder or URI that `build_index` wrote.
-        device: Where texts and images are encoded: "auto", "cpu" or "gpu".
+        device: Where queries are encoded and embedded: "auto", "cpu" or "gpu".
 
     Attributes:
         card: What describes the index.
@@ -153,7 +138,7 @@ class Index:
         with self._snapshot.unchanged(*self._model_files):
             model = RetrievalModel.load(self._location / MODEL)
         self.check_built_by(model)
-        return model
+        return model.to(local_device(self._device))
 
     def check_built_by(self, model: RetrievalModel) -> None:
         """Refuses any model but the one that built the index.
@@ -232,9 +217,16 @@ class Index:
         """
         if not isinstance(k, Integral):
             raise UserError(f"k must be a whole number, not {k!r}.")
-        k = min(k, self.card.items)
+        item_rows = self._item_rows(among)
+        k = min(k, self.card.items if item_rows is None else len(item_rows))
         if k < 1 or not 0 < k * len(queries) <= MAX_RESULTS:
             raise UserError(f"Ask for 1 to {MAX_RESULTS:,} results in all, not {k} for each of {len(queries)} queries.")
+        scores, rows = self._nearest_vectors(queries, among, k, exact)
+        return scores, rows if item_rows is None else item_rows[rows]
+
+    def _nearest_vectors(
+        self, queries: np.ndarray, among: Modality, k: int, exact: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
         if exact or among not in self.card.approximate_recall:
             with self._vectors(among, "gallery") as gallery:
                 return top_k(queries, gallery, k)
@@ -244,7 +236,7 @@ class Index:
             self._approximate[among] = approximate.load(np.frombuffer(content, np.uint8))
         scores, rows = self._approximate[among].search(queries, k)
         if (short := rows[:, -1] < 0).any():  # The probed lists held fewer than k items.
-            scores[short], rows[short] = self.nearest(queries[short], among, k, exact=True)
+            scores[short], rows[short] = self._nearest_vectors(queries[short], among, k, exact=True)
         return scores, rows
 
     def _require(self, modality: Modality) -> None:
@@ -259,7 +251,7 @@ class Index:
             if not str(query).strip():
                 raise UserError("The query is empty.")
         if modality not in self._encoders:
-            self._encoders[modality] = encoder_of(self.model, modality, local_device(self._device))
+            self._encoders[modality] = self.model.encoder(modality)
         features = self._encoders[modality].encode(queries)
         if not (is_known := features.any(axis=1)).all():
             query = queries[is_known.argmin()]
@@ -272,8 +264,20 @@ class Index:
             first = next(iter(self._rows_by_id))
             raise UserError(f"{self._location} has no item with the id {missing[0]!r}. Its first is {first!r}.")
         role = "query" if vector_file(modality, "query") in self.card.files else "gallery"
+        rows = np.array([self._rows_by_id[id] for id in ids])
+        if (item_rows := self._item_rows(modality)) is not None:
+            if not (has_vector := np.isin(rows, item_rows)).all():
+                raise UserError(f"The item {ids[has_vector.argmin()]!r} has no {modality} to ask with.")
+            rows = item_rows.searchsorted(rows)
         with self._vectors(modality, role) as vectors:
-            return as_floats(vectors[[self._rows_by_id[id] for id in ids]], self.card.width)
+            return as_floats(vectors[rows], self.card.width)
+
+    def _item_rows(self, modality: Modality) -> np.ndarray | None:
+        """The item of each of the modality's vectors, or None if every item has one."""
+        if (name := rows_file(modality)) not in self.card.files:
+            return None
+        with self._snapshot.matrix(name, self.card.files[name]) as rows:
+            return np.array(rows)
 
     def _vectors(self, modality: Modality, role: str) -> AbstractContextManager[np.ndarray]:
         name = vector_file(modality, role)

@@ -40,6 +40,10 @@ class RunFolder:
         return self.location / "report.html"
 
     @property
+    def mirror_record(self) -> Location:
+        return self.location / "mlflow.json"
+
+    @property
     def child_runs(self) -> Location:
         """The folder that holds a campaign's trials, or a comparison's runs."""
         return self.location / _CHILDREN
@@ -139,11 +143,10 @@ class RunFolder:
 
     def mirrored(self) -> Mirrored | None:
         """Where the run stands in MLflow; None if it has not arrived there."""
-        file = self.location / "mlflow.json"
-        return parsed(file, Mirrored) if file.is_file() else None
+        return parsed(self.mirror_record, Mirrored) if self.mirror_record.is_file() else None
 
     def set_mirrored(self, mirrored: Mirrored) -> None:
-        (self.location / "mlflow.json").write_json(mirrored.model_dump())
+        self.mirror_record.write_json(mirrored.model_dump())
 
     def mirror_again(self) -> None:
         """Makes the next push send the run's results once more."""

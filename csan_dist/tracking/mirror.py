@@ -66,7 +66,7 @@ class Mirror:
             return False
         if self._store.database is None:
             return True
-        sent = (self._folder.location / "mlflow.json").modified()
+        sent = self._folder.mirror_record.modified()
         return not has_lost(self._store.database, mirrored.run_id, sent)
 
     def push(self) -> None:

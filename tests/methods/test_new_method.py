@@ -3,9 +3,9 @@ from pathlib import Path
 
 import csan_dist
 from csan_dist.methods import METHODS
+from csan_dist.models.scoring import score_model
 from tests.methods import example_method
 from tests.support import make_captioned, make_dataset, trained
-from csan_dist.models.scoring import score_model
 
 
 def test_the_documented_example_trains_registers_and_searches(dataset, storage, tmp_path, monkeypatch):

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 import subprocess
@@ -14,7 +15,7 @@ from csan_dist.methods import METHODS
 from csan_dist.searching import nearest
 from data_loaders.common.storage import Location
 from data_loaders.datasets.items import OTHER
-from tests.support import make_items, trained
+from tests.support import make_dataset, make_items, trained
 
 PAIRS = make_items()
 
@@ -134,3 +135,20 @@ def test_the_command_answers_an_id_without_torch(index):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "numpy" in imported
     assert not imported & {"torch", "mlflow", "ray", "pandas"}
+
+
+@pytest.mark.parametrize("approximate", [False, True])
+def test_an_item_that_lacks_a_modality_is_neither_found_nor_asked_with_in_it(model, index, tmp_path, approximate):
+    has_image = np.arange(len(PAIRS.ids)) % 3 > 0
+    items = dataclasses.replace(PAIRS, image=PAIRS.image[has_image], counts={"image": has_image.astype(int)})
+    make_dataset(tmp_path / "data", pairs=items)
+    csan_dist.build_index(model, tmp_path / "data", tmp_path / "index", approximate=approximate)
+
+    def found(where, modality, id):
+        return [hit.id for hit in csan_dist.search(where, id=id, modality=modality, k=999).results]
+
+    with_image = set(np.array(PAIRS.ids)[has_image])
+    assert found(tmp_path / "index", "text", "id3") == [id for id in found(index, "text", "id3") if id in with_image]
+    assert found(tmp_path / "index", "image", "id4") == found(index, "image", "id4")
+    with pytest.raises(UserError, match="'id3' has no image"):
+        found(tmp_path / "index", "image", "id3")
