@@ -12,7 +12,7 @@ from csan_dist.api.arguments import checked
 from csan_dist.api.load_model import open_model
 from csan_dist.models.saved import RetrievalModel
 from csan_dist.runtime.devices import Device, announce_local_device
-from csan_dist.runtime.placement import require_persistent
+from csan_dist.runtime.shared_files import require_persistent
 from csan_dist.searching import approximate as approximate_search
 from csan_dist.searching.gallery import Gallery, dataset_at, read_gallery
 from csan_dist.searching.index import CARD, ITEMS, MODEL, IndexCard, rows_file, vector_file

@@ -5,7 +5,7 @@ from itertools import groupby
 from csan_dist.api.arguments import checked
 from csan_dist.reports.page import Card, Section, render
 from csan_dist.reports.thumbnails import thumbnail
-from csan_dist.runtime.placement import require_persistent
+from csan_dist.runtime.shared_files import require_persistent
 from csan_dist.searching.index import Hit, Results
 from data_loaders.common.errors import UserError
 from data_loaders.common.storage import Address

@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from csan_dist.api.arguments import checked
 from csan_dist.api.inspect_dataset import DatasetSummary, inspect_dataset
-from csan_dist.runtime.placement import require_persistent
+from csan_dist.runtime.shared_files import require_persistent
 from data_loaders.common.errors import UserError
 from data_loaders.common.storage import Address, Location
 from data_loaders.datasets.items import Items

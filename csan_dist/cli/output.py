@@ -16,7 +16,9 @@ Result = TypeVar("Result", bound="BaseModel")
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 DatasetArgument = Annotated[str, typer.Argument(metavar="DATASET", help="A dataset folder, or an s3:// or gs:// URI.")]
 
-ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="A model folder, or a URI such as models:/NAME/1.")]
+ModelArgument = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A model's folder, a URI such as models:/NAME/1, or an encoder's name.")
+]
 Storage = Annotated[
     str | None,
     typer.Option(metavar="FOLDER", help="Folder or URI that holds the runs. [default: $CSAN_STORAGE, else ./runs]"),

@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from data_loaders.datasets.columns import to_matrix as to_matrix
 from data_loaders.datasets.items import Modality
 
 FORMAT = 2

@@ -74,7 +74,8 @@ def test_pairs_without_labels_train_promote_and_search(unlabelled, storage, tmp_
     assert result.val.mean_recall == pytest.approx(result.history[result.best_epoch - 1].val_score)
     assert csan_dist.promote(result.model).val_score == result.val.mean_recall
     csan_dist.build_index(result.model, unlabelled.location.path, tmp_path / "index")
-    assert "id0" in [hit.id for hit in csan_dist.search(tmp_path / "index", id="id0", modality="text").results]
+    hits = csan_dist.search(tmp_path / "index", id=[f"id{row}" for row in range(50)], modality="text").results
+    assert sum(hit.id == f"id{hit.query}" for hit in hits) > 25
 
 
 def test_training_beats_the_plain_features_and_says_by_how_much(shared, storage):
@@ -123,7 +124,7 @@ def test_the_untrained_model_wins_where_training_harms(shared, storage):
     assert kept.test.mean_recall == kept.test.untrained.mean_recall
     assert csan_dist.promote(kept.model).version == 1
 
-    harmed = train(shared, storage, settings=SMALL | {"keep_untrained": "off"}, goal="both", method="sm")
+    harmed = train(shared, storage, settings={"epochs": 1, "lr": 1e-4}, goal="both", method="sm")
     with pytest.raises(UserError, match="loses to the plain features"):
         csan_dist.promote(harmed.model)
 

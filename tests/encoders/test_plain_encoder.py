@@ -39,7 +39,7 @@ def test_an_encoder_searches_a_dataset_or_a_folder_with_no_training(encoder, tin
     "table",
     [
         "query,id,grade\na red shape,0,2\na red shape,3,1\na red shape,4,0\nblue number,2,1\n",
-        "My judgements\r\n\r\nText;Relevant IDs;Relevance\r\na red  shape;0;2,0\r\n;3;1\r\n;4;0\r\n\r\nblue number;2;1\r\n",
+        "Mine\r\n\r\nText;Relevant IDs;Rating\r\na red  shape;0;2,0\r\n;3;1\r\n;4;0\r\n\r\nblue number;2;1\r\n",
     ],
 )
 def test_the_users_queries_get_ndcg_and_precision(encoder, tmp_path, table):
