@@ -55,6 +55,8 @@ class IndexCard(BaseModel, frozen=True):
     """Recall@10 against exact search, for each modality that FAISS serves."""
     files: dict[str, int]
     """The name of each data file, and its size in bytes."""
+    left_out: dict[str, str] = {}
+    """Each item of the source that could not be indexed, and why."""
 
 
 class Hit(BaseModel, frozen=True):
