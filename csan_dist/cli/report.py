@@ -1,3 +1,5 @@
+"""`csan report`."""
+
 from typing import Annotated
 
 import typer
@@ -7,7 +9,9 @@ from csan_dist.cli.output import AsJson, Storage, run_and_print
 
 
 def command(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="The name or folder of a run, campaign or comparison.")],
+    run: Annotated[
+        str, typer.Argument(metavar="RUN", help="The name or folder of a run, campaign, comparison or clustering.")
+    ],
     out: Annotated[str | None, typer.Option(metavar="FILE", help="Also write the report here.")] = None,
     storage: Storage = None,
     as_json: AsJson = False,

@@ -5,18 +5,31 @@ from collections.abc import Iterator
 
 import pyarrow.parquet as pq
 
-from csan_dist.clustering.records import Clustering, ClusteringFolder, ClusteringSpec
+from csan_dist.clustering.records import Clustering, ClusteringFolder
 from csan_dist.reports import plots
 from csan_dist.reports.page import Card, Section
+from csan_dist.reports.recorded_data import recorded_dataset
 from csan_dist.reports.thumbnails import thumbnail
 from data_loaders.datasets.reader import Dataset
 
-_PICTURED_CLUSTERS, _PICTURES_EACH = 60, 5
+_PICTURED_CLUSTERS = 60
+"""Their 300 thumbnails make a page of about 6 MB."""
+_PICTURES_EACH = 5
+"""One row of the page's grid."""
 
 
-def clustering_sections(
-    folder: ClusteringFolder, spec: ClusteringSpec, result: Clustering, dataset: Dataset | None
-) -> Iterator[Section]:
+def clustering_sections(folder: ClusteringFolder) -> Iterator[Section]:
+    """Reports a finished clustering.
+
+    Args:
+        folder: The clustering.
+
+    Yields:
+        Its scores, its clusters with example images where the files are at hand, its restarts and its settings.
+    """
+    spec, outcome = folder.spec(), folder.outcome()
+    assert outcome and outcome.clustering
+    result, dataset = outcome.clustering, recorded_dataset(spec.dataset, spec.fingerprint)
     scores = {"Images": f"{result.images:,}", "Clusters": spec.k, "Objective": f"{result.objective:.4f}"}
     if result.scored:
         scores |= {"Labelled": f"{result.scored:,}", "ACC": f"{result.acc:.3f}", "NMI": f"{result.nmi:.3f}"}
@@ -45,9 +58,9 @@ def clustering_sections(
 def _examples(folder: ClusteringFolder, result: Clustering, dataset: Dataset) -> Iterator[Section]:
     with folder.assignments.open() as file:
         assigned = pq.ParquetFile(file).read().to_pydict()
-    members = defaultdict(list)
-    for name, number, path in zip(assigned["id"], assigned["cluster"], dataset.column("path"), strict=True):
-        members[number].append((name, path))
+    members, path_of = defaultdict(list), dict(zip(dataset.column("id"), dataset.column("path"), strict=True))
+    for name, number in zip(assigned["id"], assigned["cluster"], strict=True):
+        members[number].append((name, path_of[name]))
     for cluster in result.clusters[:_PICTURED_CLUSTERS]:
         spread = members[cluster.cluster][:: max(1, cluster.size // _PICTURES_EACH)][:_PICTURES_EACH]
         cards = [Card(thumbnail(path), name, "") for name, path in spread]

@@ -8,13 +8,20 @@ from csan_dist.reports.text import aligned
 from csan_dist.tuning.results import MEASURES, Comparison, Row
 from data_loaders.common.spreadsheets import delimited
 
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
-_LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
+_TO_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+_TO_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+_TO_LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
 
 
 def cells(comparison: Comparison) -> list[list[str]]:
-    """The header and the rows. MAP's columns need labels, and recall has one where some goal reads it."""
+    """Rounds a comparison's figures for a table. MAP's columns need labels, and recall's a goal that reads it.
+
+    Args:
+        comparison: What `compare` returned.
+
+    Returns:
+        The header, then the rows.
+    """
     rows = comparison.rows
     measures = dict(MEASURES) if any(row.goal != "pair" or "map" in row.mean for row in rows) else {}
     measures |= {"mean_recall": "Recall"} if any(row.goal != "class" for row in rows) else {}
@@ -35,10 +42,27 @@ def _row_cells(row: Row, measures: list[str]) -> list[str]:
 
 
 def as_text(comparison: Comparison) -> str:
+    """Formats a comparison for a terminal.
+
+    Args:
+        comparison: What `compare` returned.
+
+    Returns:
+        Aligned columns.
+    """
     return aligned(cells(comparison))
 
 
 def as_markdown(comparison: Comparison) -> str:
+    """Formats a comparison for a web page.
+
+    Args:
+        comparison: What `compare` returned.
+
+    Returns:
+        A Markdown table.
+    """
+
     def escaped(cell: str) -> str:
         return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", cell)
 
@@ -47,15 +71,30 @@ def as_markdown(comparison: Comparison) -> str:
 
 
 def as_latex(comparison: Comparison) -> str:
+    """Formats a comparison for a paper.
+
+    Args:
+        comparison: What `compare` returned.
+
+    Returns:
+        A LaTeX `tabular`.
+    """
     header, *rows = (
-        " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in line) + r" \\" for line in cells(comparison)
+        " & ".join(cell.translate(str.maketrans(_TO_LATEX)) for cell in line) + r" \\" for line in cells(comparison)
     )
     begin = rf"\begin{{tabular}}{{ll{'r' * (len(cells(comparison)[0]) - 2)}}}"
     return "\n".join([begin, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"])
 
 
 def as_csv(comparison: Comparison) -> str:
-    """A number in each cell, unrounded."""
+    """Formats a comparison for a spreadsheet or a program.
+
+    Args:
+        comparison: What `compare` returned.
+
+    Returns:
+        CSV, with one unrounded number in each cell.
+    """
     keys, by_goal = [*MEASURES, "val_map", "seconds"], ["mean_recall", "score", "val_score"]
     lines: list[list[object]] = [
         ["dataset", "method", "runs", "failed", *keys, *(f"{k}_sd" for k in keys), "gap", "gap_low", "gap_high"]

@@ -6,11 +6,22 @@ from pathlib import Path
 
 from data_loaders.common.errors import UserError, needs_extra
 
-_THUMBNAIL = (320, 320)
+_CARD_PIXELS = 320
+"""Enough for a card in a page's grid, which is 210 to 280 pixels wide."""
+_JPEG_QUALITY = 85
+"""Above this, files grow much and look the same."""
 
 
-def thumbnail(path: str | None) -> str | None:
-    """A data URI, if the image is at hand."""
+def thumbnail(path: str | None, pixels: int = _CARD_PIXELS) -> str | None:
+    """Makes a small copy of an image.
+
+    Args:
+        path: The image's file, if it has one.
+        pixels: The most pixels on the copy's longer side.
+
+    Returns:
+        A data URI, or None if the file is missing or cannot be read.
+    """
     if not (path and Path(path).is_file()):
         return None
     with needs_extra("extract"):
@@ -19,7 +30,7 @@ def thumbnail(path: str | None) -> str | None:
         image = read_image(path)
     except UserError:
         return None
-    image.thumbnail(_THUMBNAIL)
+    image.thumbnail((pixels, pixels))
     out = io.BytesIO()
-    image.save(out, "JPEG", quality=85)
+    image.save(out, "JPEG", quality=_JPEG_QUALITY)
     return f"data:image/jpeg;base64,{base64.b64encode(out.getvalue()).decode()}"
