@@ -100,7 +100,8 @@ def ranked_gallery(protocol: Protocol, vectors: Vectors, query: int) -> tuple[np
     scores = vectors(protocol.gallery.rows, "gallery") @ vectors(protocol.queries.rows, "query")[query]
     order = scores.argsort(descending=True, stable=True).cpu().numpy()
     keys = protocol.queries.keys[query]
-    return protocol.gallery.owners[order], np.isin(protocol.gallery.keys[order], keys[keys != NO_CLASS]).any(axis=1)
+    is_right = np.asarray(np.isin(protocol.gallery.keys, keys[keys != NO_CLASS]).any(axis=1))
+    return protocol.gallery.owners[order], is_right[order]
 
 
 def _measured(protocol: Protocol, vectors: Vectors) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

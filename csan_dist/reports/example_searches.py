@@ -25,7 +25,7 @@ _SEARCHES_A_SECTION = 4
 _PICTURE_PIXELS = 220
 """Twice the width of a result on the page, so that it is sharp on a dense screen."""
 _QUERY_CHARACTERS, _CARD_CHARACTERS = 240, 70
-"""A caption may be a whole article. These make two lines of a query, and four of a result."""
+"""A caption may be a whole article. These make two lines of a query, and a few of a result."""
 _SOUGHT = {"map": "for a class", "mean_recall": "for the text's own image"}
 
 Item = Mapping[str, Any]

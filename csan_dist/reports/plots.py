@@ -188,7 +188,8 @@ def common_space(vectors: Mapping[Modality, np.ndarray], classes: Mapping[Modali
     area = min(_LARGEST_MARKER, _ALL_MARKERS / len(rows))
     for modality, marker in zip(vectors, "o^", strict=True):
         own = modality_of_row == modality
-        panel.scatter(*points[own].T, s=area, c=colours[codes[own]], marker=marker, linewidths=0, alpha=0.8)
+        x, y = points[own].T
+        panel.scatter(x, y, s=area, c=colours[codes[own]], marker=marker, linewidths=0, alpha=0.8)
         panel.scatter([], [], c="k", marker=marker, label=modality)
     for name, colour in zip(names, colours, strict=True) if distinct else ():
         panel.scatter([], [], color=colour, marker="s", label=_literal(name))

@@ -80,7 +80,7 @@ def _about(spec: RunSpec, scores: Scores) -> str:
     if scores.untrained:
         return f"{run} “Untrained” ranks by the cosine of the plain features."
     if spec.shares_space or spec.format == 1:  # Format 1 did not record whether they share one.
-        return f"{run} This run recorded no untrained figures; `csan evaluate` gives them where there are any."
+        return f"{run} This run recorded no untrained figures; “csan evaluate” gives them where there are any."
     return f"{run} Image and text features do not share a space, so there is no untrained search to compare with."
 
 
