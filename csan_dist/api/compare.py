@@ -142,6 +142,8 @@ def _variants(methods: Sequence[str], recipe: str, settings: dict[str, Any], abl
     for title in (method.strip().lower() for method in methods):
         method, _, own_recipe = title.partition(":")
         own = {key: value for key, value in settings.items() if key in get_method(method).settings.model_fields}
+        if method != "csan" and "head" not in own:
+            own.pop("kernel", None)  # It is a setting of a head that this method does not have.
         variants[title] = variant = {"method": method, "recipe": own_recipe or recipe, "settings": own}
         if ablate and method == "csan":
             variants |= {

@@ -13,7 +13,7 @@ from csan_dist.reports.clusters import clustering_sections
 from csan_dist.reports.comparisons import comparison_sections
 from csan_dist.reports.page import Section, render
 from csan_dist.reports.runs import run_sections
-from csan_dist.runtime.placement import require_persistent
+from csan_dist.runtime.shared_files import require_persistent
 from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.lease import hold
 from csan_dist.tracking.mirror import mirroring

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
@@ -22,8 +22,12 @@ from csan_dist.training.group import WorkerGroup
 from csan_dist.training.loop import data_needs, fit, load_data
 from csan_dist.training.records import Epoch, TrainingFolder
 from csan_dist.training.request import Workers, make_spec, worker_range
+from data_loaders.common.frames import frame_of
 from data_loaders.common.storage import Address, retry_on_outage
 from data_loaders.datasets.reader import Dataset
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +61,10 @@ class TrainResult(BaseModel, frozen=True):
     """Every setting of the method, defaults included."""
     notes: list[str]
     """What to know of the model, such as that it is near chance, or that training did not help."""
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The history, with a row for each epoch and a column for each figure and loss term."""
+        return frame_of([epoch.model_dump(exclude_none=True) for epoch in self.history], ["epoch"])
 
 
 @checked

@@ -8,8 +8,8 @@ from csan_dist.evaluation.scores import Scores
 
 _LEAST_GAIN = 0.05
 """The share of the way from chance to a perfect score that a working model covers at the very least."""
-_NOISE = 0.5
-"""On n queries, luck and the choice of the best epoch can cover up to this share over the root of n."""
+_NOISE = 2.0
+"""On n items of pure noise, luck and the choice of the best epoch covered up to 1.5 * sqrt(chance / n) of that way."""
 _CLEAR_MULTIPLE = 3.0
 """Where chance is tiny, as with thousands of classes, a score this many times chance is far from it."""
 
@@ -30,5 +30,5 @@ def is_near_chance(scores: Scores, goal: Goal) -> bool:
         weakest = min(fmean(scores.direction(name).pair_recall_at.values() or [0.0]) for name in DIRECTIONS)
     else:
         chance, weakest = scores.chance, min(getattr(scores, f"map_{name}") for name in DIRECTIONS)
-    needed = max(_LEAST_GAIN, _NOISE / scores.gallery_size**0.5) * (1 - chance)
+    needed = max(_LEAST_GAIN, _NOISE * (chance / scores.gallery_size) ** 0.5) * (1 - chance)
     return weakest - chance < needed and weakest < _CLEAR_MULTIPLE * chance

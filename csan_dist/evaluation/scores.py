@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from statistics import fmean
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from pydantic import BaseModel, Field, computed_field
 
 from csan_dist.evaluation.goals import MEASURES, Goal, goal_score
 from csan_dist.evaluation.protocols import DIRECTIONS
+from data_loaders.common.frames import frame_of
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 PAPER_CUTOFF = 50
 """The k at which this field's papers cut MAP."""
@@ -46,13 +50,16 @@ class DirectionScores(BaseModel, frozen=True):
     queries_per_class: dict[str, int] = {}
     """How many queries each of those means rests on."""
     curve: Curve | None = None
+    """Precision and recall by the number of results."""
 
 
 class JudgedScores(BaseModel, frozen=True):
     """The figures of the user's own text queries, against the user's judgements."""
 
     queries: int
+    """How many different texts were asked."""
     gallery_size: int
+    """How many images they searched."""
     ndcg_at_10: float
     """Normalised discounted cumulative gain of the top 10, with the grades as gains."""
     precision_at_10: float
@@ -65,9 +72,13 @@ class Scores(BaseModel, frozen=True):
     map: float | None = None
     """Mean average precision over all results, where a shared class is relevant: the mean of both directions."""
     map_i2t: float | None = None
+    """With images as the queries."""
     map_t2i: float | None = None
+    """With texts as the queries."""
     map50_i2t: float | None = None
+    """MAP in the top 50, with images as the queries."""
     map50_t2i: float | None = None
+    """MAP in the top 50, with texts as the queries."""
     map_by_caption: float | None = None
     """`map` with each caption as a query and a gallery item of its own. None unless items have several captions."""
     chance: float | None = None
@@ -83,7 +94,9 @@ class Scores(BaseModel, frozen=True):
     fingerprint: str
     """The dataset's. Figures compare only where it is the same."""
     i2t: DirectionScores
+    """The further figures of images as queries."""
     t2i: DirectionScores
+    """The further figures of texts as queries."""
     judged: JudgedScores | None = None
     """The figures of the user's own queries, if any were given."""
     untrained: Scores | None = None
@@ -111,11 +124,20 @@ class Scores(BaseModel, frozen=True):
         for name in DIRECTIONS:
             numbers |= {f"map{k}_{name}": value for k, value in self.direction(name).map_at.items()}
             numbers |= {f"recall{k}_{name}": value for k, value in self.direction(name).pair_recall_at.items()}
+        if self.judged:
+            numbers |= self.judged.model_dump(include={"ndcg_at_10", "precision_at_10"})
         if self.untrained:
             numbers |= {f"untrained_{name}": value for name, value in self.untrained.headline().items()}
         for measure, gap in self.gain.items():
             numbers |= {f"gain_{measure}": gap.mean, f"gain_{measure}_low": gap.low, f"gain_{measure}_high": gap.high}
         return numbers
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each `headline` measure, with the model's figure and any untrained one."""
+        own = self.model_copy(update={"untrained": None, "gain": {}}).headline()
+        plain = self.untrained.headline() if self.untrained else {}
+        rows = [{"measure": name, "model": value, "untrained": plain.get(name)} for name, value in own.items()]
+        return frame_of(rows, ["measure"]).dropna(axis="columns", how="all")
 
     def score(self, goal: Goal) -> float | None:
         """The goal's score, or None if one of its measures could not be taken."""

@@ -27,8 +27,13 @@ _BATCH = 256
 """A contrastive loss learns from a batch's other rows, so it wants more of them than a classifier does."""
 _ADAPTING_STEPS, _FEWEST_ADAPTING_EPOCHS, _MOST_ADAPTING_EPOCHS = 120, 4, 20
 """A shared space is adapted briefly. Longer training forgets, and validation on the same classes does not show it."""
-_ADAPTING_RATE, _PROJECTING_RATE = 3e-4, 5e-4
+_RATE = 3e-4
+"""At that batch. It is low because both models start near a good solution, which large steps would lose."""
+_PROJECTING = {"epochs": 14, "hidden": 256, "dropout": 0.5}
+"""Without a shared space, a network soon learns its training pairs by heart. More of any of these gained nothing."""
+_ADAPTING_DROPOUT = 0.15
 _CCA_COMPONENTS, _CCA_RIDGE = 128, 1.0
+"""The ridge is a multiple of each modality's mean variance."""
 _EQUAL_COSINE = 0.9999
 """Above this, two rows are taken for one caption or image, which two batches of an encoder rounded differently."""
 
@@ -47,16 +52,14 @@ class CsanPairsSettings(csan.CsanSettings, frozen=True):
 
     def _for_pairs(self, shape: Shape) -> Self:
         batch = self.batch_size or _BATCH
-        settings = self.fill(batch_size=batch)
+        settings = self.fill(batch_size=batch, lr=float(f"{_RATE * math.sqrt(batch / _BATCH):.3g}"))
         if not shape.shares_space:
-            rate = _PROJECTING_RATE * math.sqrt(batch / _BATCH)
-            return settings.fill(lr=float(f"{rate:.3g}"), hidden=512, dropout=0.5)
+            return settings.fill(**_PROJECTING)
         epochs = round(_ADAPTING_STEPS / math.ceil(shape.rows / batch))
-        return settings.model_copy(update={"scaling": "none" if self.scaling == "none" else "centre"}).fill(
-            epochs=min(max(_FEWEST_ADAPTING_EPOCHS, epochs), _MOST_ADAPTING_EPOCHS),
-            lr=float(f"{_ADAPTING_RATE * math.sqrt(batch / _BATCH):.3g}"),
-            dropout=0.15,
-        )
+        epochs = min(max(_FEWEST_ADAPTING_EPOCHS, epochs), _MOST_ADAPTING_EPOCHS)
+        # Any other scaling would treat the two modalities differently, and they would no longer share their space.
+        scaling = "none" if self.scaling == "none" else "centre"
+        return settings.model_copy(update={"scaling": scaling}).fill(epochs=epochs, dropout=_ADAPTING_DROPOUT)
 
 
 class Adapters(csan.CoupledEmbedder):

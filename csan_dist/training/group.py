@@ -52,7 +52,9 @@ class WorkerGroup:
         gathered = _Gather.apply(torch.cat(flat, dim=1), self, counts).split(widths, dim=1)
         whole = {}
         for (name, tensor), columns in zip(rows.items(), gathered, strict=True):
-            whole[name] = (columns if tensor.requires_grad else columns.detach()).reshape(-1, *tensor.shape[1:])
+            whole[name] = (columns if tensor.requires_grad else columns.detach()).reshape(
+                len(columns), *tensor.shape[1:]
+            )
         return whole
 
     def broadcast(self, tensors: Iterable[Tensor]) -> None:

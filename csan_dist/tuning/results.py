@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import BaseModel
@@ -13,6 +14,10 @@ from csan_dist.evaluation.scores import Gap, Scores
 from csan_dist.models.card import UNTRAINED
 from csan_dist.training.records import TrainingFolder
 from csan_dist.tuning.records import ComparisonFolder
+from data_loaders.common.frames import frame_of
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MEASURES = {
     "map_i2t": "I2T",
@@ -57,6 +62,10 @@ class Comparison(BaseModel, frozen=True):
     """The MLflow run. None until the comparison has reached MLflow."""
     rows: list[Row]
     """Dataset after dataset, with the plain features last where they share a space."""
+
+    def to_frame(self) -> pd.DataFrame:
+        """The table, with a row for each dataset and method, and columns such as `mean_map` and `deviation_map`."""
+        return frame_of([row.model_dump() for row in self.rows], ["dataset", "method"])
 
 
 def summarise(folder: ComparisonFolder) -> Comparison:

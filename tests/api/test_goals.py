@@ -86,6 +86,8 @@ def test_training_beats_the_plain_features_and_says_by_how_much(shared, storage)
         assert 0 < gain.low < gain.mean == pytest.approx(getattr(result.test, measure) - getattr(plain, measure))
     logged = Store.of(Location.of(storage)).client().get_run(result.run_id).data.metrics
     assert logged["test_untrained_mean_recall"] == plain.mean_recall
+    assert result.test.to_frame().loc["map"].to_dict() == {"model": result.test.map, "untrained": plain.map}
+    assert result.to_frame().loc[2, "losses_semantic"] == result.history[1].losses["semantic"]
     assert logged["test_gain_map_low"] == result.test.gain["map"].low
     assert csan_dist.evaluate(result.model, shared.location.path).model_dump() == result.test.model_dump()
 
@@ -207,7 +209,7 @@ def test_a_file_for_another_method_or_goal_is_refused(dataset, tmp_path):
 
 def test_a_name_outlasts_a_changed_default_but_not_a_changed_command(shared, storage, monkeypatch):
     first = train(shared, storage, name="run", goal="pair", settings={"epochs": 2})
-    monkeypatch.setattr("csan_dist.methods.csan_pairs._ADAPTING_RATE", 1e-2)
+    monkeypatch.setattr("csan_dist.methods.csan_pairs._RATE", 1e-2)
     assert train(shared, storage, name="run", goal="pair", settings={"epochs": 2}) == first
     for changed, cause in (
         ({"goal": "pair", "settings": {}}, "epochs was 2"),

@@ -19,7 +19,8 @@ from csan_dist.tuning.records import ComparisonFolder
 from csan_dist.tuning.search import CampaignSearch
 from data_loaders.common.storage import Location
 from data_loaders.datasets.labels import Labels
-from tests.support import CSAN, SMALL, as_flags, make_dataset, make_items, wait_for
+from data_loaders.datasets.reader import Dataset
+from tests.support import CSAN, SMALL, as_flags, make_captioned, make_dataset, make_items, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -119,6 +120,7 @@ def test_a_comparison_reports_its_runs_and_resumes(cluster, dataset, storage, tm
     )
     assert len(set(maps)) == 4
     assert best.gap is None
+    assert first.to_frame().loc[("blobs", "sm"), "mean_map"] == first.rows[0].mean["map"]
     assert other.gap[1] < other.gap[0] == pytest.approx(other.mean["map"] - best.mean["map"])
 
     written = [run.outcome().time for run in runs]
@@ -164,11 +166,31 @@ def test_a_trials_config_holds_the_values_that_it_tries(dataset, tmp_path):
 
 def test_a_damaged_shard_stops_a_campaign_and_costs_it_no_trial(cluster, storage, tmp_path):
     data = make_dataset(tmp_path / "data").location.path
-    shard = tmp_path / "data/val-00000.parquet"
+    shard = tmp_path / "data/train-00000.parquet"
     options = {"storage": storage, "name": "c", "trials": 4, "settings": SMALL}
-    shard.rename(tmp_path / "aside")
-    with pytest.raises(csan_dist.UserError, match=r"val-00000\.parquet is missing.*\n.*--name c"):
+    # One feature's bytes: the labels, which are read before any trial starts, stay whole.
+    whole = shard.read_bytes()
+    shard.write_bytes(whole.replace(make_items().image[0].tobytes(), bytes(48)))
+    with pytest.raises(csan_dist.UserError, match=r"train-00000\.parquet is damaged.*\n.*--name c"):
         csan_dist.tune(data, **options)
-    (tmp_path / "aside").rename(shard)
+    shard.write_bytes(whole)
     assert csan_dist.tune(data, **options).starting_val_map
     assert all(trial.journal() for trial in TrainingFolder(Location.of(storage / "c")).children())
+
+
+@pytest.mark.parametrize(("labelled", "goal"), [(True, "both"), (False, "pair")])
+def test_campaigns_and_comparisons_read_the_goal(cluster, storage, tmp_path, labelled, goal):
+    data = make_dataset(tmp_path / "data", 1 << 20, make_captioned(labelled=labelled)).location.path
+    options = {"storage": storage, "settings": {"epochs": 3}}
+    tuned = csan_dist.tune(data, trials=2, **options)
+    assert tuned.goal == goal and "temperature" in tuned.searched and tuned.best["lr"] <= 1e-3
+    assert tuned.val.score(goal) >= tuned.starting_val_score and tuned.test.untrained
+    assert make_spec(Dataset.open(data), config=tuned.config).settings == tuned.best
+
+    rows = csan_dist.compare([data], methods=["csan", "cca"], head="hubness", seeds=1, name="c", **options).rows
+    assert [(row.method, row.goal) for row in rows] == [("csan", goal), ("cca", goal), ("untrained", goal)]
+    assert {run.spec().settings["head"] for run in ComparisonFolder(Location.of(storage / "c")).children()} == {
+        "hubness"
+    }
+    assert rows[2].mean["mean_recall"] == tuned.test.untrained.mean_recall
+    assert rows[2].gap.mean == pytest.approx(rows[2].mean["score"] - max(row.mean["score"] for row in rows))
