@@ -27,10 +27,34 @@ class Encoder(Protocol):
         """Turns raw items into features.
 
         Args:
-            items: Texts, or the paths of images.
+            items: Texts; or images, as paths, bytes or PIL images.
 
         Returns:
-            A float32 row of unit length for each. A bag of words gives a zero row for a text with no known word.
+            A float32 row of unit length for each. It is zero for a text that the encoder cannot read at all.
+        """
+
+
+class TextReader(Encoder, Protocol):
+    """What an encoder of texts can do besides."""
+
+    def unreadable(self, texts: Sequence[str]) -> list[bool]:
+        """Finds the texts that `encode` gives a zero row, without encoding them.
+
+        Args:
+            texts: The texts.
+
+        Returns:
+            For each, whether the encoder knows none of its words.
+        """
+
+    def too_long(self, texts: Sequence[str]) -> list[bool]:
+        """Finds the texts whose ends `encode` cuts off.
+
+        Args:
+            texts: The texts.
+
+        Returns:
+            For each, whether it is longer than the encoder takes.
         """
 
 
@@ -47,7 +71,7 @@ def load_encoder(record: Mapping[str, Any], device: "torch.device | None" = None
     if record["name"] == BAG_OF_WORDS:
         from csan_dist.encoders.bag_of_words import BagOfWords
 
-        return BagOfWords(record["vocabulary"])
+        return BagOfWords(record["vocabulary"], splits_unspaced=record.get("splits_unspaced", False))
     with needs_extra("extract"):
         from csan_dist.encoders.pretrained import ImageEncoder, TextEncoder
     encoder = ImageEncoder if record["modality"] == "image" else TextEncoder

@@ -1,56 +1,83 @@
-"""Image files, decoded to what a person sees in a viewer."""
+"""Images, decoded to what a person sees in a viewer."""
 
 import io
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
+import pillow_heif
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from data_loaders.common.errors import UserError
+from data_loaders.common.errors import UserError, first_line
 from data_loaders.common.storage import Address
 
+pillow_heif.register_heif_opener(thumbnails=False)
+
 # Pillow knows more formats, and hands some of them (EPS) to outside programs.
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM")
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "PPM")
+
+Picture = Address | bytes | Image.Image
+"""An image in any form: a local file in one of `FORMATS`, such a file's bytes, or a PIL image."""
 
 
-def read_image(path: Address) -> Image.Image:
-    """Decodes an image file.
+def read_image(picture: Picture, name: str | None = None) -> Image.Image:
+    """Decodes an image.
 
     Args:
-        path: A local file in one of `FORMATS`.
+        picture: The image.
+        name: What messages call it. By default that is its path.
 
     Returns:
         The image, upright and in 8-bit RGB, with transparent parts on white.
     """
-    with _opened(Path(path).expanduser()) as image:
+    with _opened(picture, name) as image:
         return _as_seen(image)
 
 
-def check_image(path: Path) -> None:
-    """Refuses a file that `read_image` could not read. It is decoded whole, since only that finds a cut-off one.
+def check_image(picture: Picture, name: str | None = None) -> None:
+    """Refuses an image that `read_image` could not read. It is decoded whole, since only that finds a cut-off one.
 
     Args:
-        path: A local file.
+        picture: The image.
+        name: What messages call it. By default that is its path.
     """
-    with _opened(path) as image:
-        image.draft(None, (1, 1))  # JPEG then decodes at an eighth of the size, which is quicker.
+    with _opened(picture, name) as image:
+        if image is not picture:
+            image.draft(None, (1, 1))  # JPEG then decodes at an eighth of the size, which is quicker.
         _as_seen(image)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
-    if not path.is_file():
-        raise UserError(f"The image {path} is missing.")
+def _opened(picture: Picture, name: str | None) -> Iterator[Image.Image]:
+    source: Image.Image | io.BytesIO | Path
+    if isinstance(picture, Image.Image):
+        source, name = picture, name or "that was given"
+    elif isinstance(picture, bytes | bytearray | memoryview):
+        source, name = io.BytesIO(picture), name or "that was given as bytes"
+    else:
+        source = Path(picture).expanduser()
+        name = name or str(source)
+        if not source.is_file():
+            raise UserError(f"The image {name} is missing.")
     try:
-        with Image.open(path, formats=FORMATS) as image:
+        with nullcontext(source) if isinstance(source, Image.Image) else Image.open(source, formats=FORMATS) as image:
+            if not (image.width and image.height):
+                raise ValueError("it has no pixels")
             yield image
     except UnidentifiedImageError:
-        raise UserError(f"The image {path} is damaged, or is none of {', '.join(FORMATS)}.") from None
-    except (OSError, ValueError, SyntaxError, struct.error, Image.DecompressionBombError) as error:
-        raise UserError(f"The image {path} cannot be read: {str(error).rstrip('.')}.") from None
+        raise UserError(f"The image {name} is damaged, or is none of {', '.join(FORMATS)}.") from None
+    except (
+        OSError,
+        ValueError,
+        SyntaxError,
+        EOFError,
+        RuntimeError,
+        struct.error,
+        Image.DecompressionBombError,
+    ) as error:
+        raise UserError(f"The image {name} cannot be read: {first_line(error).rstrip('.')}.") from None
 
 
 def _as_seen(image: Image.Image) -> Image.Image:

@@ -63,7 +63,7 @@ class PretrainedEncoder(torch.nn.Module, ABC):
         """Makes one batch of inputs for `forward`, on the CPU.
 
         Args:
-            items: Texts, or the paths of images.
+            items: Texts; or images, as paths, bytes or PIL images.
         """
 
     def forward(self, inputs: Inputs) -> torch.Tensor:
@@ -82,10 +82,10 @@ class PretrainedEncoder(torch.nn.Module, ABC):
         """Encodes any number of items, in batches, without gradients or dropout.
 
         Args:
-            items: Texts, or the paths of images.
+            items: Texts; or images, as paths, bytes or PIL images.
 
         Returns:
-            A float32 row of unit length for each.
+            A float32 row of unit length for each. It is zero for a text whose words are all unknown tokens.
         """
 
     @property

@@ -33,7 +33,30 @@ class TextEncoder(PretrainedEncoder):
         order, rows = np.argsort([len(text) for text in items], kind="stable"), BATCH_ROWS[self.device.type]
         batches = np.split(order, range(rows, len(order), rows))
         vectors = self._encode_batches(self.prepare([items[row] for row in batch]) for batch in batches)
-        return vectors[order.argsort()]
+        vectors = vectors[order.argsort()]
+        # All such texts would get much the same vector, which says nothing about any of them.
+        vectors[self.unreadable(items)] = 0
+        return vectors
+
+    def unreadable(self, texts: Sequence[str]) -> list[bool]:
+        """See `TextReader.unreadable`."""
+        return [self._is_unreadable(ids) for ids in self._all_token_ids(texts, special_tokens=False)]
+
+    def too_long(self, texts: Sequence[str]) -> list[bool]:
+        """See `TextReader.too_long`."""
+        prompted = [self.record.get("prompt", "") + text for text in texts]
+        return [len(ids) > self.record["max_tokens"] for ids in self._all_token_ids(prompted, special_tokens=True)]
+
+    def _all_token_ids(self, texts: Sequence[str], *, special_tokens: bool) -> list[list[int]]:
+        cased = [text.lower() if self.record.get("lowercase") else text for text in texts]
+        return list(self._tokenizer(cased, add_special_tokens=special_tokens, verbose=False)["input_ids"])
+
+    def _is_unreadable(self, ids: list[int]) -> bool:
+        """Spaces and punctuation between unknown tokens do not make a text readable."""
+        known = [token for token in ids if token != self._tokenizer.unk_token_id]
+        if ids and len(known) == len(ids):
+            return False
+        return not any(character.isalnum() for character in self._tokenizer.decode(known))
 
     def _load_preprocessor(self, folder: Path) -> None:
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(

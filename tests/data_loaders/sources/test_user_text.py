@@ -59,7 +59,7 @@ def test_any_way_of_saving_a_table_gives_its_cells(
             'image,text,label\na.jpg,"two\nlines",cat\nb.jpg,Big, red bus,bus\n',
             "line 4 has 4 cells, and the header has 3",
         ),
-        ('image,text,label\na.jpg,"open,cat\nb.jpg,x,bus\n', "line 2: a quotation mark"),
+        ('image,text,label\na.jpg,"open\nb.jpg,x,bus\n', "line 2: a quotation mark"),
         ("image,text,label\na.jpg,x,cat\nb.jpg,cut o", "line 3 has 2 cells"),
         ("image,text,label\na.jpg,x,cat\na.jpg,y,dog\n", "line 3: a.jpg has the label 'dog' here and 'cat' on line 2"),
         ("image,text,split\na.jpg,x,train\n./a.jpg,y,test\n", "has the split 'test' here and 'train' on line 2"),
