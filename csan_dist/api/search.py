@@ -1,20 +1,40 @@
-"""Searches a stored index once."""
+"""Searches a stored index, with results that a notebook shows with their pictures."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from numpy.typing import ArrayLike
 
 from csan_dist.runtime.devices import Device
-from csan_dist.searching.index import Index, Results
+from csan_dist.searching import index as searching
 from data_loaders.common.storage import Address
 from data_loaders.datasets.items import Modality
+
+if TYPE_CHECKING:
+    from csan_dist.searching.index import ImageQuery
+
+
+class Results(searching.Results, frozen=True):
+    """What a search found. A notebook shows it with the pictures that are at hand."""
+
+    def _repr_html_(self) -> str:
+        from csan_dist.reports.search_results import results_inline  # A search in a terminal does without templates.
+
+        return results_inline(self)
+
+
+class Index(searching.Index):
+    __doc__ = searching.Index.__doc__
+    results_type = Results
 
 
 def search(
     index: Address,
     *,
     text: str | Sequence[str] | None = None,
-    image: Address | Sequence[Address] | None = None,
+    image: ImageQuery | Sequence[ImageQuery] | None = None,
     id: str | Sequence[str] | None = None,
     features: ArrayLike | None = None,
     modality: Modality | None = None,
@@ -23,13 +43,13 @@ def search(
     model: Address | None = None,
     storage: Address | None = None,
     device: Device = "auto",
-) -> Results:
+) -> searching.Results:
     """Opens an index and searches it. To search many times, keep an `Index`, which loads everything only once.
 
     Args:
         index: The folder or URI that `build_index` wrote.
         text: A sentence to find images for, or a list of them.
-        image: An image file to find texts for, or a list of them.
+        image: An image to find texts for, as a file's path, a PIL image or a file's bytes, or a list of them.
         id: The id of an indexed item to ask with, or a list of them.
         features: A row of features to ask with, or a matrix of such rows.
         modality: Whether `id` or `features` stands for images or for texts.

@@ -39,13 +39,21 @@ def command(
     ids: Annotated[list[str] | None, _array("An id an image.")] = None,
     split: Annotated[list[str] | None, _array("train, val, test or database for each image, in order.")] = None,
     classes: Annotated[str | None, _array("The names of numbered classes, in order.")] = None,
+    columns: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A table whose columns are added to the items, by id.")
+    ] = None,
+    join_on: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help='The ids that join the files, or "none" for by position.')
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Turn feature files into a dataset, or split a dataset anew.
+    """Turn feature files into a dataset, or give a dataset other splits, labels or columns.
 
     Known layouts need no options. For any other, name the arrays as FILE:KEY, as a KEY in SOURCE, or as "none".
     Give such an option once for all rows, twice for train and test, three times for train, val and test,
     or four times for those and a database.
+
+    A dataset takes new labels from a table with ids, or from one of its own columns: --labels COLUMN.
     """
     run_and_print(
         lambda: csan_dist.import_dataset(
@@ -64,6 +72,8 @@ def command(
             ids=ids or (),
             split=split or (),
             classes=classes or (),
+            columns=columns,
+            join_on=join_on or (),
         ),
         describe,
         as_json,

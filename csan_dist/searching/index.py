@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -24,8 +25,13 @@ from data_loaders.common.storage import Address, Location, read_header
 from data_loaders.datasets.items import MODALITIES, OTHER, Modality
 
 if TYPE_CHECKING:
+    import pandas as pd
+    from PIL.Image import Image
+
     from csan_dist.encoders import Encoder
     from csan_dist.models.saved import RetrievalModel
+
+    ImageQuery = Address | bytes | Image
 
 FORMAT = 2
 CARD = "index.json"
@@ -89,6 +95,18 @@ class Results(BaseModel, frozen=True):
     results: list[Hit]
     """The first query's hits, best first, then the second query's, and so on."""
 
+    def to_frame(self) -> pd.DataFrame:
+        """Turns the results into a data frame.
+
+        Returns:
+            A row for each hit, with its fields and its `rank` within its query, from 1.
+        """
+        import pandas as pd
+
+        frame = pd.DataFrame([hit.model_dump() for hit in self.results], columns=list(Hit.model_fields))
+        frame.insert(1, "rank", frame.groupby("query").cumcount() + 1)
+        return frame
+
 
 def vector_file(modality: Modality, role: str) -> str:
     """The name of the file that holds the items' vectors.
@@ -118,6 +136,9 @@ class Index:
     Attributes:
         card: What describes the index.
     """
+
+    results_type: type[Results] = Results
+    """The class of what `search` returns. The public `Index` names one that notebooks can show."""
 
     def __init__(self, index: Address, *, device: Device = "auto") -> None:
         if device not in get_args(Device):
@@ -158,7 +179,7 @@ class Index:
         self,
         *,
         text: str | Sequence[str] | None = None,
-        image: Address | Sequence[Address] | None = None,
+        image: ImageQuery | Sequence[ImageQuery] | None = None,
         id: str | Sequence[str] | None = None,
         features: ArrayLike | None = None,
         modality: Modality | None = None,
@@ -169,7 +190,7 @@ class Index:
 
         Args:
             text: A sentence to find images for, or a list of them.
-            image: An image file to find texts for, or a list of them.
+            image: An image to find texts for, as a file's path, a PIL image or a file's bytes, or a list of them.
             id: The id of an indexed item to ask with, or a list of them.
             features: A row of features to ask with, or a matrix of such rows.
             modality: Whether `id` or `features` stands for images or for texts.
@@ -201,7 +222,7 @@ class Index:
             for query in range(len(found))
             for score, row in zip(scores[query].tolist(), found[query].tolist(), strict=True)
         ]
-        return Results(modality=OTHER[modality], results=hits)
+        return self.results_type(modality=OTHER[modality], results=hits)
 
     def nearest(
         self, queries: np.ndarray, among: Modality, k: int, *, exact: bool = False
@@ -247,15 +268,15 @@ class Index:
 
     def _encoded(self, queries: list[Any], modality: Modality) -> np.ndarray:
         for query in queries:
-            if not isinstance(query, str if modality == "text" else str | os.PathLike):
-                expected = "a string" if modality == "text" else "a file's path"
+            if not (isinstance(query, str) if modality == "text" else _is_image(query)):
+                expected = "a string" if modality == "text" else "a file's path, a PIL image or a file's bytes"
                 raise UserError(f"Each {modality} query must be {expected}, not {type(query).__name__}.")
-            if not str(query).strip():
+            if isinstance(query, str | bytes) and not query.strip():
                 raise UserError("The query is empty.")
         if modality not in self._encoders:
             self._encoders[modality] = self.model.encoder(modality)
         features = self._encoders[modality].encode(queries)
-        if not (is_known := features.any(axis=1)).all():
+        if modality == "text" and not (is_known := features.any(axis=1)).all():
             query = queries[is_known.argmin()]
             raise UserError(f"None of the words in {query!r} occurs in the texts that the model learnt from.")
         return features
@@ -300,6 +321,12 @@ class Index:
     def _items(self, rows: np.ndarray) -> dict[int, dict[str, Any]]:
         columns = {name: self._table[name] for name in self._table.column_names if name in Hit.model_fields}
         return {row: {name: column[row].as_py() for name, column in columns.items()} for row in rows.tolist()}
+
+
+def _is_image(query: object) -> bool:
+    """Pillow is an optional package, and whoever holds one of its images has imported it."""
+    pillow = sys.modules.get("PIL.Image")
+    return isinstance(query, str | os.PathLike | bytes) or (pillow is not None and isinstance(query, pillow.Image))
 
 
 def _as_list(query: object) -> list[Any]:

@@ -23,6 +23,7 @@ from data_loaders.datasets.columns import (
 )
 from data_loaders.datasets.items import MODALITIES, Items, Matrix, Modality, stored_dtype, stored_features
 from data_loaders.datasets.manifest import CHECKSUM_KEY, MANIFEST, Manifest, Shard, Split
+from data_loaders.datasets.overlap import Overlap
 from data_loaders.datasets.pooling import pool_vectors, pooled_dtype
 from data_loaders.datasets.splits import SPLITS
 
@@ -71,7 +72,7 @@ def write_dataset(
             multi_label=rows.multi_label,
             splits={name: writer.close() for name, writer in writers.items()},
             encoders=dict(items.encoders),
-            notes=[*items.notes, *rows.notes],
+            notes=[*items.notes, *rows.notes, *rows.overlap.notes()],
             counted=rows.counted,
             pooled=rows.pooled,
             split_from=list(items.split_from),
@@ -94,6 +95,7 @@ class _Rows:
             stored_vectors = 1 + self._counts[modality] if modality in self.pooled else 1
             self.sizes += FLOAT32_BYTES * getattr(items, modality).shape[1] * stored_vectors
         self._extras, self.notes = _named_extras(items)
+        self.overlap = Overlap(items.splits)
 
     def batches(self) -> Iterator[slice]:
         """Runs of items that hold about READ_BYTES, however unevenly the captions are spread."""
@@ -116,11 +118,12 @@ class _Rows:
                 further[VECTORS_COLUMN[modality]] = to_list_column(vectors, counts)
                 # A batch in which no item has several vectors must get the same type as the other batches.
                 pooled = pooled.astype(pooled_dtype(vectors.dtype), copy=False)
-            features[modality] = to_column(pooled)
+            features[modality] = pooled
+        self.overlap.add(batch, features)
         return pa.table(
             {
                 "id": pa.array(self._items.ids[batch], pa.string()),
-                **features,
+                **{modality: to_column(matrix) for modality, matrix in features.items()},
                 "label": labels,
                 "split": pa.array(self._items.splits[batch], pa.string()),
                 **further,

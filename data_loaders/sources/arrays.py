@@ -17,6 +17,8 @@ import pyarrow as pa
 
 from data_loaders.common.errors import UserError, first_line
 from data_loaders.sources.limits import refuse_too_many_rows
+from data_loaders.sources.matrices import Streamed, batch_rows
+from data_loaders.sources.written_lists import is_written_vector, list_members, parse_vectors
 
 
 class Array:
@@ -27,13 +29,20 @@ class Array:
         key: Its name in the file, which is empty if the file holds nothing else.
         data: Anything with a shape, a dtype and row slices.
         lines: For a text file, the line of each row.
+
+    Attributes:
+        beside: The other arrays of its file.
     """
+
+    is_lone_array = True
+    """False for a whole table or text file, which has no shape until it is taken as features or as a column."""
 
     def __init__(self, path: Path, key: str, data: Any, lines: Sequence[int] = ()) -> None:
         self.path = path
         self.key = key
         self.data = data
         self._lines = lines
+        self.beside: Sequence[Array] = ()
 
     def __str__(self) -> str:
         return f"{self.path}:{self.key}" if self.key else str(self.path)
@@ -63,6 +72,23 @@ class Array:
         return self.key
 
     @property
+    def identity(self) -> tuple[Path, str]:
+        """Equal for two readings of one array."""
+        return self.path.resolve(), self.title
+
+    @property
+    def holds_vectors(self) -> bool:
+        """Whether it is a matrix, or a column of lists of numbers, and so not one of paths or captions."""
+        if not self.is_lone_array or len(self.shape) != 1:
+            return True
+        first = self[:1].tolist() if self.dtype.kind in "OU" and self.shape[0] else [None]
+        return is_written_vector(_as_written(first[0]))
+
+    def siblings(self) -> Sequence[Array]:
+        """The arrays of its file, which may include itself."""
+        return self.beside
+
+    @property
     def length(self) -> int | None:
         """How many values it has if they lie in one column or one row, and None if it is a matrix."""
         is_vector = len(self.shape) == 1 or (len(self.shape) == 2 and 1 in self.shape)
@@ -70,6 +96,8 @@ class Array:
 
     def describe(self) -> str:
         """Its name and shape, for a list of what was found."""
+        if not self.is_lone_array:
+            return self.brief
         return f"{self.brief} ({' x '.join(map(str, self.shape))})"
 
     def where(self, row: int) -> str:
@@ -89,6 +117,8 @@ class Array:
         Returns:
             A matrix of real numbers with a vector a row.
         """
+        if len(self.shape) == 1 and self.holds_vectors:
+            return _WrittenVectors(self)
         if self.dtype.kind not in "biuf":
             hint = " For raw images and captions, use `csan extract`." if self.dtype.kind in "OSU" else ""
             raise UserError(f"{self} should hold feature vectors, and does not hold real numbers.{hint}")
@@ -148,6 +178,47 @@ class Array:
         except (pa.ArrowException, UnicodeError):
             return None
         return None if pa.types.is_nested(column.type) else column
+
+
+class _WrittenVectors(Array):
+    """A column whose cells are lists of numbers, as a matrix."""
+
+    def __init__(self, column: Array) -> None:
+        shape = (column.shape[0], len(list_members(_as_written(column[:1].tolist()[0])) or ()))
+        super().__init__(column.path, column.key, Streamed(shape, np.dtype(np.float64), self._batches))
+        self._column = column
+
+    def where(self, row: int) -> str:
+        return self._column.where(row)
+
+    def siblings(self) -> Sequence[Array]:
+        return self._column.siblings()
+
+    def _batches(self) -> Iterator[np.ndarray]:
+        step = batch_rows(self.shape)
+        for start in range(0, self.shape[0], step):
+            cells = list(map(_as_written, self._column[start : start + step].tolist()))
+            yield parse_vectors(cells, self.shape[1], self.where, start)
+
+
+def _as_written(cell: object) -> object:
+    return str(list(cell)) if isinstance(cell, list | tuple | np.ndarray) else cell
+
+
+def only_vector_column(columns: Sequence[Array]) -> Array | None:
+    """Find the features among a table's columns, and refuse a table that has several such columns.
+
+    Args:
+        columns: The table's columns.
+
+    Returns:
+        The one whose cells are lists of numbers, if there is one.
+    """
+    found = [column for column in columns if column.holds_vectors and not column.key.lower().startswith("label")]
+    if len(found) > 1:
+        names = ", ".join(column.key for column in found)
+        raise UserError(f"{found[0].path} has several columns of vectors: {names}. Name one as FILE:COLUMN.")
+    return found[0] if found else None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Joins the arrays of a layout into items, refusing those that do not line up."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,39 +9,51 @@ from data_loaders.common.errors import UserError
 from data_loaders.datasets.items import Items, Where
 from data_loaders.datasets.labels import Labels
 from data_loaders.sources import pairing
+from data_loaders.sources.alignment import Alignment
 from data_loaders.sources.arrays import Array, ArrayStack, read_cells
 from data_loaders.sources.label_values import name_classes, read_labels, renamed
 from data_loaders.sources.matching import Match
 from data_loaders.sources.matrices import Stacked
 from data_loaders.sources.names import as_text, check_ids, parse_splits
+from data_loaders.sources.shards import require_same_shards
 from data_loaders.sources.user_columns import with_user_columns
 
+# COCO and Flickr30k have this many captions an image, and VSE++ and SCAN store them in order without saying so.
+CAPTIONS_AN_IMAGE = 5
+_IN_ORDER = (
+    "There are five times as many texts as images, so each image got the next five texts. "
+    "If they are in another order, give each text's image row with --text-row."
+)
 _NOT_PAIRED = "The image and text rows are not paired. To pair them within each class, pass --pair-within-class."
 _NO_TEXT_ROW = "If an image has several texts or none, give each text's image row with --text-row."
 
 
-def assemble(match: Match, *, pair_within_class: bool = False) -> Items:
+def assemble(match: Match, *, pair_within_class: bool = False, join_on: Sequence[str] = ()) -> Items:
     """Join a layout's arrays into items.
 
     Args:
         match: The arrays, by their roles.
         pair_within_class: Whether images and texts only share a class, and are to be paired by it.
+        join_on: The names of the id columns, if the user gave them, or "none" to join by position.
 
     Returns:
         The items. Their features are read only when they are asked for.
     """
     image, text, notes = _read_features(match)
-    labels, text_labels, label, text_label = _read_labels(match, image, text)
+    alignment = Alignment(match, image, join_on)
+    text_row = match.columns("text_row")
+    label_arrays, split_arrays = alignment.columns("labels"), alignment.columns("split")
+    by_id = None if text_row or pair_within_class else alignment.item_of_text(text)
+    labels, text_labels, label, text_label = _read_labels(match, label_arrays, image, text)
     items = Items(
         image=Stacked(image.arrays),
         text=Stacked(text.arrays),
         labels=labels,
-        ids=_read_ids(match, image),
-        splits=_read_splits(match, image),
+        ids=_read_ids(alignment.ids(), image),
+        splits=_read_splits(match, split_arrays, image),
         notes=notes,
         origins={"image": image.where, "text": text.where, "label": label.where},
     )
-    text_row = match.columns("text_row")
     if pair_within_class:
         _require_unpaired(match)
         text_splits = np.repeat(match.part_splits(), text.counts)
@@ -48,12 +61,18 @@ def assemble(match: Match, *, pair_within_class: bool = False) -> Items:
     else:
         if text_row:
             item_of_text = pairing.read_text_row(text_row, image, text)
+        elif by_id is not None:
+            item_of_text = by_id
+        elif list(text.counts) == [CAPTIONS_AN_IMAGE * count for count in image.counts]:
+            item_of_text = np.repeat(np.arange(len(labels)), CAPTIONS_AN_IMAGE)
+            items = replace(items, notes=[*notes, _IN_ORDER])
         else:
+            require_same_shards([*image.arrays, *text.arrays])
             text.require_rows_of(image, _NOT_PAIRED if text_label.arrays else _NO_TEXT_ROW)
             item_of_text = np.arange(len(labels))
         if text_label.arrays:
             _require_same_labels(labels, text_labels, item_of_text, label.where, text_label.where)
-    return with_user_columns(pairing.group_texts(items, item_of_text), match, image, text, item_of_text)
+    return with_user_columns(pairing.group_texts(items, item_of_text), match, alignment, image, text, item_of_text)
 
 
 def _read_features(match: Match) -> tuple[ArrayStack, ArrayStack, list[str]]:
@@ -65,9 +84,15 @@ def _read_features(match: Match) -> tuple[ArrayStack, ArrayStack, list[str]]:
         notes.append("There are no training arrays, so a copy of the database is the train split.")
     labels = match.columns("labels")
     if _are_columns(images, texts, labels, match.columns("text_row") or labels):
-        images, texts = ([Array(one.path, one.key, one.whole().T) for one in arrays] for arrays in (images, texts))
+        images, texts = (list(map(_transposed, arrays)) for arrays in (images, texts))
         notes.append("The features are stored a vector a column, and were transposed.")
     return _feature_stack(images), _feature_stack(texts), notes
+
+
+def _transposed(array: Array) -> Array:
+    turned = Array(array.path, array.key, array.whole().T)
+    turned.beside = array.siblings()
+    return turned
 
 
 def _are_columns(
@@ -87,9 +112,11 @@ def _feature_stack(arrays: Sequence[Array]) -> ArrayStack:
     return ArrayStack(arrays, [array.shape[0] for array in arrays])
 
 
-def _read_labels(match: Match, image: ArrayStack, text: ArrayStack) -> tuple[Labels, Labels, ArrayStack, ArrayStack]:
+def _read_labels(
+    match: Match, arrays: Sequence[Array], image: ArrayStack, text: ArrayStack
+) -> tuple[Labels, Labels, ArrayStack, ArrayStack]:
     """The images' and the texts' labels, which are read together to share one class list, and the arrays of each."""
-    arrays, text_arrays = match.columns("labels"), match.columns("text_labels")
+    text_arrays = match.columns("text_labels")
     images = sum(image.counts)
     if arrays:
         both, counts = read_labels([*arrays, *text_arrays], [*image.counts, *text.counts, images, sum(text.counts)])
@@ -112,24 +139,16 @@ def _read_strings(arrays: Sequence[Array], image: ArrayStack) -> tuple[list[str]
     return list(map(as_text, cells)), stack.where
 
 
-def _read_ids(match: Match, image: ArrayStack) -> list[str]:
-    arrays = match.columns("ids")
+def _read_ids(arrays: Sequence[Array], image: ArrayStack) -> list[str]:
     if not arrays:
         return list(map(str, range(sum(image.counts))))
     ids, where = _read_strings(arrays, image)
     check_ids(ids, where, " To number the rows instead, pass --ids none.")
-    for other in match.other_ids:
-        others, other_where = _read_strings([other], image)
-        if (row := next((row for row, name in enumerate(ids) if name != others[row]), None)) is not None:
-            raise UserError(
-                f"{where(row)} is {ids[row]!r}, but {other_where(row)} is {others[row]!r}.\n"
-                "Rows are joined by position: put the files' rows in one order."
-            )
     return ids
 
 
-def _read_splits(match: Match, image: ArrayStack) -> np.ndarray:
-    if arrays := match.columns("split"):
+def _read_splits(match: Match, arrays: Sequence[Array], image: ArrayStack) -> np.ndarray:
+    if arrays:
         return parse_splits(*_read_strings(arrays, image))
     return np.repeat(match.part_splits(), image.counts)
 

@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
+from data_loaders.sources.arrays import Array
 from data_loaders.sources.names import MISSING_VALUES
 
 # A leading zero marks a code, such as a postcode. So do more digits than an int64 or a float64 is sure to hold.
@@ -16,6 +19,23 @@ _TYPES: list[tuple[re.Pattern[str], Callable[[str], object]]] = [
     (_DECIMAL, float),
     (_BOOLEAN, lambda cell: cell.lower() == "true"),
 ]
+
+
+class TextColumn(Array):
+    """One column of a text file, as strings.
+
+    Args:
+        path: The file.
+        key: The column's name.
+        cells: Its cells.
+        lines: The line of each.
+    """
+
+    def __init__(self, path: Path, key: str, cells: Sequence[str], lines: Sequence[int]) -> None:
+        super().__init__(path, key, np.array(cells, dtype=object), lines)
+
+    def scalars(self) -> pa.Array:
+        return typed_column(self.data.tolist())
 
 
 def typed_column(cells: Sequence[str]) -> pa.Array:

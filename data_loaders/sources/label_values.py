@@ -8,6 +8,12 @@ from data_loaders.common.errors import UserError
 from data_loaders.datasets.labels import NO_CLASS, Labels, pad_codes
 from data_loaders.sources.arrays import Array
 from data_loaders.sources.names import as_text, class_names
+from data_loaders.sources.written_lists import list_members
+
+_FLAGS = {
+    **dict.fromkeys(["0", "0.", "0.0", "False", "false"], 0),
+    **dict.fromkeys(["1", "1.", "1.0", "True", "true"], 1),
+}
 
 
 def read_labels(arrays: Sequence[Array], feature_rows: Sequence[int]) -> tuple[Labels, list[int]]:
@@ -20,7 +26,7 @@ def read_labels(arrays: Sequence[Array], feature_rows: Sequence[int]) -> tuple[L
     Returns:
         The labels of all rows, and how many rows each array has.
     """
-    parts = [array.values() for array in arrays]
+    parts = [_with_lists_read(array.values()) for array in arrays]
     if all(part.ndim == 2 and len(part) not in feature_rows and part.shape[1] in feature_rows for part in parts):
         parts = [part.T for part in parts]
     for array, part in zip(arrays, parts, strict=True):
@@ -44,7 +50,7 @@ def labels_from_cells(cells: Iterable[object]) -> Labels:
     """
     # Each distinct value is parsed once.
     position: dict[object, int] = {}
-    keys = (tuple(cell) if isinstance(cell, list) else cell for cell in cells)
+    keys = (tuple(cell) if isinstance(cell, list | np.ndarray) else cell for cell in cells)
     rows = np.array([position.setdefault(key, len(position)) for key in keys], dtype=np.int64)
     distinct = [class_names(key) for key in position]
     if {name for names in distinct for name in names} != {"-1", "1"}:
@@ -94,9 +100,30 @@ def renamed(labels: Labels, names: Sequence[str]) -> Labels:
     return Labels(target.classes, pad_codes(codes[codes != last], (labels.codes != NO_CLASS).sum(axis=1)))
 
 
+def _with_lists_read(values: np.ndarray) -> np.ndarray:
+    """Lists of 0 and 1 of one length are a matrix of indicators. Other lists name a row's several classes."""
+    if values.ndim != 1 or values.dtype.kind not in "OU":
+        return values
+    rows: list[list[bool] | None] = []
+    for cell in values.tolist():
+        members = cell if isinstance(cell, list | tuple | np.ndarray) else list_members(cell)
+        if members is None and not as_text(cell):
+            rows.append(None)
+        elif members is not None and set(flags := [_FLAGS.get(as_text(member)) for member in members]) <= {0, 1}:
+            rows.append(list(map(bool, flags)))
+        else:
+            return values
+    widths = {len(row) for row in rows if row is not None}
+    if len(widths) != 1 or (width := widths.pop()) < 2:
+        return values
+    return np.array([row or [False] * width for row in rows])
+
+
 def _check_values(array: Array, values: np.ndarray) -> None:
     if values.ndim > 2 or (values.ndim == 2 and values.dtype.kind not in "biuf"):
         raise UserError(f"{array} should hold a label a row, or a matrix of 0 and 1, and has the shape {values.shape}.")
+    if values.dtype == object and all(isinstance(value, float | None) for value in values):
+        values = values.astype(float)
     if values.ndim == 2:
         wrong, rule = ~np.isin(values, (-1, 0, 1)).all(axis=1), "a label matrix holds only 0 and 1"
     elif values.dtype.kind == "f":

@@ -41,8 +41,8 @@ def _by_split(names: str) -> str:
     return " ".join(f"{{split}}_{name} {name}_{{split}}" for name in names.split())
 
 
-_IMAGE = "image img images imgs image_feat* img_feat* image_emb* img_emb*"
-_TEXT = "text txt texts txts text_feat* txt_feat* text_emb* txt_emb*"
+_IMAGE = "image img images imgs ims image_feat* img_feat* image_emb* img_emb*"
+_TEXT = "text txt texts txts caps text_feat* txt_feat* text_emb* txt_emb*"
 _LABELS = "label labels"
 
 PLAIN = Layout(
@@ -123,6 +123,10 @@ LAYOUTS = (
         # Files without training arrays are meant to be trained on their database.
         {"train": f"tr train {_DATABASE_WORDS}", "val": "va val", "test": "te test query", "database": _DATABASE_WORDS},
         optional_splits=("val",),
+    ),
+    Layout(
+        "hashing, all rows",
+        {"image": "XAll *_XAll FAll *_FAll IAll *_IAll", "text": "YAll *_YAll", "labels": "LAll *_LAll"},
     ),
     Layout(
         "Wikipedia",

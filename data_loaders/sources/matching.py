@@ -7,12 +7,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from data_loaders.common.errors import UserError
+from data_loaders.datasets.items import MODALITIES
 from data_loaders.sources.arrays import Array
 from data_loaders.sources.catalog import READERS, Catalog, listing
 from data_loaders.sources.layouts import LAYOUTS, PLAIN, REQUIRED_ROLES, ArrayRole, Layout
-from data_loaders.sources.names import RETRIEVAL_SPELLINGS, SPLIT_SPELLINGS, split_in_name
+from data_loaders.sources.names import RETRIEVAL_SPELLINGS, SPLIT_SPELLINGS, is_id_name, is_unnamed, split_in_name
+from data_loaders.sources.shards import Sharded
 from data_loaders.sources.tables import column_name
-from data_loaders.sources.text_files import TableColumn
 
 Named = Mapping[ArrayRole, Sequence[Array]]
 """The arrays that the user chose. An empty list says that there is none for the role."""
@@ -43,12 +44,14 @@ class Match:
     """Each array that the layout needs and did not find: its role, and the names that it could have."""
     rivals: list[Array] = field(default_factory=list)
     """Arrays that answer to one name equally well."""
-    other_ids: list[Array] = field(default_factory=list)
-    """The id columns of further files in use, which show whether their rows are in the same order."""
+    chosen: set[ArrayRole] = field(default_factory=set)
+    """The roles for which the user named arrays, or said that there are none."""
     spare: list[Array] = field(default_factory=list)
-    """The named arrays and columns that have no role. Only `find_layout` fills this and the next."""
+    """The named arrays and columns that have no role. Only `find_layout` fills this and the next two."""
     named_files: list[Path] = field(default_factory=list)
     """The files that the user named one by one, and so expects to be used."""
+    found_files: list[Path] = field(default_factory=list)
+    """All files and folders among the sources, whether or not they could be read."""
 
     @property
     def used(self) -> set[Array]:
@@ -112,7 +115,8 @@ def find_layout(catalog: Catalog, named: Named) -> Match:
     if not best.is_complete and (best.rivals or not only_lacks_labels):
         raise _refusal(best, catalog)
     best.spare, best.named_files = _spare_arrays(best, catalog), catalog.named_files
-    if only_lacks_labels and (_has_unread_file(best, catalog) or any(map(_could_be_labels, best.spare))):
+    best.found_files = [*dict.fromkeys(array.path for array in catalog.arrays), *catalog.unread]
+    if only_lacks_labels and (_has_unread_file(best, catalog) or any(_could_be_labels(a, best) for a in best.spare)):
         raise _refusal(best, catalog)
     return best
 
@@ -122,37 +126,48 @@ def _has_unread_file(match: Match, catalog: Catalog) -> bool:
     return bool({array.path for array in catalog.arrays} - {array.path for array in [*match.used, *match.spare]})
 
 
-def _could_be_labels(array: Array) -> bool:
+def _could_be_labels(array: Array, match: Match) -> bool:
     """Whether it is a matrix, or a column whose values repeat as classes do. Captions and prices are neither."""
+    # Shards' metadata has sizes and statuses that repeat, and an image's id repeats for each of its texts.
+    is_of_texts = array.path in {text.path for text in match.arrays["text"]} - {i.path for i in match.arrays["image"]}
+    if isinstance(array, Sharded) or is_of_texts or is_id_name(array.key):
+        return False
     values = None if array.length is None else array.scalars()
     return values is None or 2 * len(set(values.to_pylist())) <= len(values)
 
 
 def _spare_arrays(match: Match, catalog: Catalog) -> list[Array]:
-    taken = [*match.used, *match.other_ids, *(column for role in _COLUMN_OF_ROLE for column in match.columns(role))]
-    # A table without the usual headers is read only when the user names one of its columns.
-    siblings = [other for column in taken if isinstance(column, TableColumn) for other in column.siblings()]
-
-    def identity(array: Array) -> tuple[Path, str]:
-        return array.path.resolve(), array.title
-
-    seen = set(map(identity, taken))
-    arrays = {identity(array): array for array in [*catalog.arrays, *siblings] if array.key}
-    # pandas stores a data frame's row numbers under this name.
-    return [array for key, array in arrays.items() if key not in seen and not array.key.startswith("__index_level_")]
+    features = [array.features() for role in MODALITIES for array in match.arrays[role] if not array.is_lone_array]
+    taken = [*features, *(column for role in _COLUMN_OF_ROLE for column in match.columns(role))]
+    # What a whole file holds beside the part in use is known only once it is read for its role.
+    reread = {array.path for array in match.used if not array.is_lone_array}
+    found = [array for array in catalog.arrays if array.path not in reread]
+    found += [other for array in [*match.used, *taken] if array.is_lone_array for other in array.siblings()]
+    seen = {array.identity for array in [*match.used, *taken]}
+    arrays = {array.identity: array for array in found if array.key and not is_unnamed(array.key)}
+    return [array for identity, array in arrays.items() if identity not in seen]
 
 
 def _match(layout: Layout, arrays: Sequence[Array], named: Named) -> Match:
-    match = Match(layout, {role: list(chosen) for role, chosen in named.items() if chosen})
+    match = Match(layout, {role: list(chosen) for role, chosen in named.items() if chosen}, chosen=set(named))
     aliases = {array: _aliases(array) for array in arrays}
+
+    vectors = {array for array in arrays if array.holds_vectors}
 
     def candidates(role: ArrayRole, names: list[str]) -> list[Array]:
         # Arrays in the files that are in use already are preferred to arrays in other files.
         near = {array.path for array in match.used}
-        for pool in ([array for array in arrays if array.path in near], arrays):
+        pools = [[array for array in arrays if array.path in near], arrays]
+        if role in MODALITIES:
+            # A column of paths or captions may well be called `image` or `text`, beside the vectors.
+            pools = [[array for array in pool if array in vectors] for pool in pools] + pools
+        elif role == "ids":
+            images = {array.path for array in match.arrays.get("image", [])}
+            pools.insert(0, [array for array in arrays if array.path in images])
+        for pool in pools:
             for name in map(_normal, names):
                 if found := [array for array in pool if any(fnmatchcase(alias, name) for alias in aliases[array])]:
-                    return _likeliest(role, found)
+                    return _likeliest(found)
         return []
 
     splits = [
@@ -168,24 +183,20 @@ def _match(layout: Layout, arrays: Sequence[Array], named: Named) -> Match:
             [_spell(pattern, layout.split_words[split]) for split in splits] if "{" in pattern else [pattern.split()]
         )
         found = [candidates(role, names) for names in wanted]
-        near = {array.path for array in match.used}
         if any(found):
             match.arrays[role] = [some[0] for some in found if some]
             match.splits = splits if "{" in pattern else match.splits
         if any(found) or role in REQUIRED_ROLES:
             match.missing += [(role, names) for names, some in zip(wanted, found, strict=True) if not some]
-        if role == "ids" and len(found) == 1 and {one.path for one in found[0]} <= near:
-            match.other_ids = found[0][1:]
-        else:
+        # Several files may each carry ids, by which they are joined.
+        if role != "ids" or len(found) > 1:
             match.rivals = match.rivals or next((some for some in found if len(some) > 1), [])
     return match
 
 
-def _likeliest(role: ArrayRole, found: list[Array]) -> list[Array]:
-    """Prefer a column to the whole of its file, and for features, a matrix to a column of paths or captions."""
-    found = [array for array in found if array.key or not any(o.key and o.path == array.path for o in found)]
-    matrices = [array for array in found if not array.key or len(array.shape) == 2]
-    return matrices if matrices and role in ("image", "text") else found
+def _likeliest(found: list[Array]) -> list[Array]:
+    """Prefer a column to the whole of its file."""
+    return [array for array in found if array.key or not any(o.key and o.path == array.path for o in found)]
 
 
 def _spell(pattern: str, words: str) -> list[str]:

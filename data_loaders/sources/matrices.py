@@ -21,7 +21,7 @@ class Stacked:
     def __init__(self, parts: Sequence[Matrix]) -> None:
         self._parts = parts
         self._starts = np.cumsum([0, *(part.shape[0] for part in parts)]).tolist()
-        self.shape = (self._starts[-1], parts[0].shape[1])
+        self.shape = (self._starts[-1], *parts[0].shape[1:])
         self.dtype = np.result_type(*(part.dtype for part in parts))
 
     def __getitem__(self, rows: slice) -> np.ndarray:

@@ -10,7 +10,8 @@ from data_loaders.common.errors import UserError
 from data_loaders.common.storage import Address
 from data_loaders.datasets.items import Where
 from data_loaders.datasets.splits import SPLIT_DTYPE
-from data_loaders.sources.tables import read_table, split_key
+from data_loaders.sources.tables import column_name, find_table, read_table, split_key
+from data_loaders.sources.written_lists import list_members
 
 RETRIEVAL_SPELLINGS = {"query": "test", **dict.fromkeys(["database", "db", "retrieval", "gallery"], "database")}
 """These words also name files and folders that are no split, so in a name they give way to the other spellings."""
@@ -30,6 +31,46 @@ COLUMN_SYNONYMS = {
 }
 # How spreadsheets, R and pandas write a missing value. "None" is not here: it is a plausible class.
 MISSING_VALUES = {"", "na", "n/a", "#n/a", "nan", "null"}
+INDEX_COLUMN = "index"
+"""The name of the column without a header in which a data frame's export holds its index."""
+
+
+def is_id_name(name: str) -> bool:
+    """Test a column's name.
+
+    Args:
+        name: Its header.
+
+    Returns:
+        Whether that calls it a column of ids, as `id`, `image_id`, `ProductID` and `sku` do.
+    """
+    words = column_name(re.sub(r"(?<=[a-z])(?=I[Dd]s?$)", "_", name))
+    is_of_class = re.match(r"(class|category|cat|label)_", words)
+    return not is_of_class and bool(re.fullmatch(r"(.*_)?(ids?|u?uid|sku)|key|imgid|imageid|cocoid", words))
+
+
+def is_unnamed(name: str) -> bool:
+    """Test a column's name.
+
+    Args:
+        name: Its name.
+
+    Returns:
+        Whether that is only its position, as in a file without a header.
+    """
+    return bool(re.fullmatch(r"column \d+", name))
+
+
+def is_index_name(name: str) -> bool:
+    """Test a column's name.
+
+    Args:
+        name: Its header.
+
+    Returns:
+        Whether pandas or R gives that name to a data frame's index.
+    """
+    return bool(re.fullmatch(r"|index|idx|level_0|unnamed:_0(\.\d+)?|_index_level_0_|\.\.\.1", column_name(name)))
 
 
 def as_text(value: object) -> str:
@@ -52,11 +93,13 @@ def class_names(cell: object) -> list[str]:
     """Read the classes in one cell.
 
     Args:
-        cell: No class, one, or several as a tuple or between `|` signs.
+        cell: No class, one, or several as a tuple, as a list written as text, or between `|` signs.
 
     Returns:
         Their names, each in one spelling.
     """
+    if (members := list_members(cell)) is not None:
+        cell = tuple(members)
     parts = map(as_text, cell) if isinstance(cell, tuple) else as_text(cell).split("|")
     names = (unicodedata.normalize("NFC", " ".join(part.split())) for part in parts)
     return [_whole_number(name) for name in names if name.lower() not in MISSING_VALUES]
@@ -117,7 +160,7 @@ def read_splits(argument: Address, ids: Sequence[str], present: np.ndarray | Non
     """Read each id's split from a table. It must list every id but those of a database, which then stay there.
 
     Args:
-        argument: The table, as `FILE[:COLUMN]`.
+        argument: The table, as `FILE[:COLUMN]`. Its ids may stand under any header.
         ids: The ids whose splits are wanted.
         present: The splits that the table replaces, if there are any.
 
@@ -125,18 +168,20 @@ def read_splits(argument: Address, ids: Sequence[str], present: np.ndarray | Non
         The split of each id, and a note if the table takes rows out of the database.
     """
     path, column = split_key(argument)
-    table = read_table(path, ["id"])
-    others = [name for name in table.columns if name != "id"]
+    table = find_table(path, [["id"], [column or "split"]]) or read_table(path, [])
+    wanted = set(ids)
+    key = max(table.columns, key=lambda name: (len(wanted.intersection(table[name])), name == "id"))
+    others = [name for name in table.columns if name != key and not is_index_name(name)]
     if column is None and "split" not in others and len(others) != 1:
         raise UserError(f"Name the column that holds the splits, as in {path}:COLUMN. Found: {', '.join(others)}.")
-    check_ids(table["id"], table.where)
+    check_ids(table[key], table.where)
     listed = parse_splits(table[column or ("split" if "split" in others else others[0])], table.where)
     database = [] if present is None else np.flatnonzero(present == "database").tolist()
-    split_of = {ids[row]: "database" for row in database} | dict(zip(table["id"], listed.tolist(), strict=True))
+    split_of = {ids[row]: "database" for row in database} | dict(zip(table[key], listed.tolist(), strict=True))
     if missing := [name for name in ids if name not in split_of]:
         raise UserError(
             f"{path} gives no split for {len(missing):,} of the {len(ids):,} ids, such as {missing[0]!r}. "
-            f"Its own ids look like {table['id'][0]!r}."
+            f"Its own ids look like {table[key][0]!r}."
         )
     splits = np.array([split_of[name] for name in ids], dtype=SPLIT_DTYPE)
     notes = []

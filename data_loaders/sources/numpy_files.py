@@ -80,6 +80,10 @@ class _Mapped:
 class _Pickled(Array):
     """Refused only when used, so that it does not block the file's other arrays."""
 
+    @property
+    def holds_vectors(self) -> bool:
+        return True
+
     def features(self) -> Array:
         raise _pickled(str(self))
 

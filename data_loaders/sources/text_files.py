@@ -1,26 +1,32 @@
 """Delimited text as arrays: a table's columns, a list without a header, or a feature matrix."""
 
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from data_loaders.common.errors import UserError
-from data_loaders.sources.arrays import Array
-from data_loaders.sources.cell_types import typed_column
-from data_loaders.sources.names import COLUMN_SYNONYMS, class_names, is_number
-from data_loaders.sources.tables import Table, column_name, find_table, open_lines, read_records
+from data_loaders.sources.arrays import Array, only_vector_column
+from data_loaders.sources.cell_types import TextColumn
+from data_loaders.sources.feature_columns import is_numeric_cell
+from data_loaders.sources.names import COLUMN_SYNONYMS, INDEX_COLUMN, class_names, is_id_name, is_number
+from data_loaders.sources.tables import HEADER_WITHIN_LINES, Table, column_name, find_table, open_lines, read_records
+from data_loaders.sources.text_feature_tables import FeatureTable
 from data_loaders.sources.text_matrices import read_text_matrix
 
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".list")
+_OPENS_LIST = re.compile(r"[\[({]\s*(np\.|[-+.\d])")
 _ROLES = ("label", "id", "split", "text_row")
 _NUMBERS = re.compile(r"[-+]?\d[-+\d.,|eE]*|nan", re.IGNORECASE)
+_FILE_AND_CLASS = re.compile(r"(.+\.(?:jpe?g|png|webp|gif|bmp|tiff?|txt))\s+(.+)", re.IGNORECASE)
 _SYNONYMS = {role: COLUMN_SYNONYMS.get(role, []) for role in _ROLES}
 
 
-class TableColumn(Array):
+class TableColumn(TextColumn):
     """One column of a table, as strings.
 
     Args:
@@ -29,32 +35,89 @@ class TableColumn(Array):
     """
 
     def __init__(self, table: Table, name: str) -> None:
-        super().__init__(table.path, name, np.array(table[name], dtype=object), table.lines)
+        super().__init__(table.path, name, table[name], table.lines)
         self._table = table
 
     @property
     def title(self) -> str:
         return self._table.headers[column_name(self.key)]
 
-    def scalars(self) -> pa.Array:
-        return typed_column(self._table[self.key])
+    def siblings(self) -> Sequence[Array]:
+        self.beside = self.beside or table_columns(self._table)
+        return self.beside
 
-    def siblings(self) -> list[Array]:
-        """All columns of its table."""
-        return [TableColumn(self._table, name) for name in self._table.columns]
+
+def table_columns(table: Table) -> list[Array]:
+    """List a table's columns.
+
+    Args:
+        table: The table.
+
+    Returns:
+        Each column that has a header, and a data frame's index, which has none.
+    """
+    columns: list[Array] = [TableColumn(table, name) for name in table.columns]
+    if table.path.suffix.lower() in TEXT_SUFFIXES and INDEX_COLUMN not in table.columns:
+        with open_lines(table.path) as file:
+            above = [line for line in itertools.islice(file, table.lines[0] - 1) if line.strip(' ,;\t"\r\n')]
+            if above and (corner := re.match(r'(?:"")?([,;\t])', above[-1])):
+                first_cells = {
+                    line: cells[0] for line, cells in read_records(table.path, file, corner[1], table.lines[0])
+                }
+                cells = [first_cells.get(line, "") for line in table.lines]
+                columns += [TextColumn(table.path, INDEX_COLUMN, cells, table.lines)] if any(cells) else []
+    for column in columns:
+        column.beside = columns
+    return columns
 
 
 class TextFile(Array):
     """A whole text file. How it is read depends on what it is wanted for, so it has no shape of its own."""
 
+    is_lone_array = False
+
     def __init__(self, path: Path) -> None:
         super().__init__(path, "", None)
 
-    def describe(self) -> str:
-        return self.brief
-
     def features(self) -> Array:
+        return self._features
+
+    def listed(self) -> list[Array]:
+        """Its columns if it has a header, with those that are certainly features left out or gathered by modality."""
+        numbers = self._feature_table
+        if numbers.features.is_wide:
+            groups = numbers.features.by_modality
+            return [*(numbers.matrix(name, positions) for name, positions in groups.items()), *numbers.other_columns]
+        table = self.table or self._table_with_any_header
+        return table_columns(table) if table else []
+
+    @cached_property
+    def _feature_table(self) -> FeatureTable:
+        return FeatureTable(self.path)
+
+    @cached_property
+    def _features(self) -> Array:
+        numbers = self._feature_table
+        with open_lines(self.path) as file:
+            has_lists = any(_OPENS_LIST.search(line) for line in itertools.islice(file, HEADER_WITHIN_LINES))
+        if has_lists and not numbers.features.is_wide and (vectors := only_vector_column(self.listed())):
+            return vectors.features()
+        if numbers.has_other_columns and numbers.features.positions:
+            return numbers.matrix("", numbers.features.positions)
         return read_text_matrix(self.path)
+
+    @cached_property
+    def _table_with_any_header(self) -> Table | None:
+        """The file as a table, if a row of several words heads it. Other files are no concern until they are used."""
+        with suppress(UserError), open_lines(self.path) as file:
+            for line in itertools.islice(file, HEADER_WITHIN_LINES):
+                delimiter = max("\t;,", key=line.count)
+                cells = [cell.strip().strip('"') for cell in line.split(delimiter)]
+                if any(map(is_numeric_cell, cells)) or _OPENS_LIST.search(line):
+                    break
+                if len(names := [cell for cell in cells if cell]) > 1 or (names and cells[1:] == names):
+                    return find_table(self.path, [names])
+        return None
 
     def column(self, role: str) -> Array | None:
         """From a table, the column of that name. In a list, ids come first on a line and labels last."""
@@ -62,14 +125,19 @@ class TextFile(Array):
             names = list(table.columns)
             if role == "label" and role not in names:
                 raise UserError(f"Name the column of labels, as in {self.path}:COLUMN. Found: {', '.join(names)}.")
-            name = role if role in names else names[0 if role == "id" else -1]
+            ids = next(filter(is_id_name, names), names[0])
+            name = role if role in names else ids if role == "id" else names[-1]
             return None if (role, name) == ("id", "label") else TableColumn(table, name)
         lines, cells = self._list
-        if role == "label":
-            return Array(self.path, "", self._label_cells(cells), lines)
-        if role == "id" and cells.shape[1] == 1 and 2 * len(set(cells[:, 0])) <= len(cells):
-            return None  # A list of labels alone.
-        return Array(self.path, "", cells[:, 0 if role == "id" else -1], lines)
+        if role == "id":
+            is_labels_alone = cells.shape[1] == 1 and 2 * len(set(cells[:, 0])) <= len(cells)
+            return None if is_labels_alone else Array(self.path, "", cells[:, 0], lines)
+        array = Array(self.path, "", self._label_cells(cells) if role == "label" else cells[:, -1], lines)
+        array.beside = [
+            TextColumn(self.path, f"column {position + 1}", cells[:, position].tolist(), lines)
+            for position in range(cells.shape[1] - (array.shape[1:] or (1,))[0])
+        ]
+        return array
 
     @cached_property
     def table(self) -> Table | None:
@@ -113,12 +181,12 @@ def read_text(path: Path) -> Iterator[Array]:
     file = TextFile(path)
     yield file
     # Other text files are read only if a layout names them, because a folder may also hold notes and licences.
-    if path.suffix.lower() in (".csv", ".tsv") and file.table:
-        yield from (TableColumn(file.table, name) for name in file.table.columns)
+    if path.suffix.lower() in (".csv", ".tsv"):
+        yield from file.listed()
 
 
 def _split_lines(path: Path) -> dict[int, list[str]]:
-    """Each line's cells. Spaces separate cells only before a numeric label, as class names may hold them too."""
+    """Each line's cells. Spaces separate cells only before a numeric label or after a file's name."""
     with open_lines(path) as file:
         lines = list(file)
     filled = {number: line.strip() for number, line in enumerate(lines, start=1) if line.strip()}
@@ -126,10 +194,26 @@ def _split_lines(path: Path) -> dict[int, list[str]]:
         if _most([delimiter in line for line in lines if line.strip()]):
             return dict(read_records(path, iter(lines), delimiter, 1))
     words = {number: line.split() for number, line in filled.items()}
-    if not _most([len(cells) > 1 and is_number(cells[-1]) for cells in words.values()]):
-        return dict(read_records(path, iter(lines), "\t", 1))
-    width = min(len(cells) for cells in list(words.values())[len(words) // 2 :] if len(cells) > 1)
-    return {number: line.rsplit(maxsplit=width - 1) for number, line in filled.items()}
+    if _most([len(cells) > 1 and is_number(cells[-1]) for cells in words.values()]):
+        width = _cells_a_line(list(words.values())[len(words) // 2 :])
+        return {number: line.rsplit(maxsplit=width - 1) for number, line in filled.items()}
+    if _most([bool(_FILE_AND_CLASS.fullmatch(line)) for line in filled.values()]):
+        matches = {number: _FILE_AND_CLASS.fullmatch(line) for number, line in filled.items()}
+        return {number: list(found.groups()) if found else [filled[number]] for number, found in matches.items()}
+    return dict(read_records(path, iter(lines), "\t", 1))
+
+
+def _cells_a_line(rows: Sequence[Sequence[str]]) -> int:
+    """Only the label, or the columns of 0 and 1, are split off a line's end. All before them is the id."""
+    rows = [words for words in rows if len(words) > 1]
+    width = min(map(len, rows))
+    flags = 0
+    while flags < width and all(is_number(words[-1 - flags]) and float(words[-1 - flags]) in (0, 1) for words in rows):
+        flags += 1
+    if flags > 1:
+        return min(width, flags + 1)
+    is_only_numbers = all(is_number(word) for words in rows for word in words[1:]) and len(set(map(len, rows))) == 1
+    return width if is_only_numbers and len({words[0] for words in rows}) == len(rows) else 2
 
 
 def _numbered_rows(path: Path, records: dict[int, list[str]]) -> dict[int, list[str]]:

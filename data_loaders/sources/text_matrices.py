@@ -10,10 +10,9 @@ import numpy as np
 from data_loaders.common.errors import UserError
 from data_loaders.sources.arrays import Array
 from data_loaders.sources.matrices import Streamed, batch_rows
-from data_loaders.sources.names import COLUMN_SYNONYMS, is_number
-from data_loaders.sources.tables import column_name, open_lines
+from data_loaders.sources.names import is_number
+from data_loaders.sources.tables import open_lines
 
-_NOT_FEATURES = {name for column in ("id", "label", "split") for name in (column, *COLUMN_SYNONYMS[column])}
 _QUOTED_DECIMAL = re.compile(r'"(-?\d+),(\d[-+\deE]*)"')
 # Enough of a cell for the user to recognise it.
 _CHARACTERS_QUOTED = 40
@@ -57,12 +56,6 @@ def _first_vector(path: Path) -> tuple[int, str]:
         is_numbered_header = len(cells) > 2 and words == list(map(str, range(len(words))))
         if 2 * sum(map(is_number, words)) > len(words) and not is_numbered_header:
             return number, line
-        names = [column_name(cell.strip(' "')) for cell in re.split(r"[,;\t]", line)]
-        if len(names) > 1 and (not names[0] or _NOT_FEATURES.intersection(names)):
-            what = repr(min(_NOT_FEATURES.intersection(names))) if names[0] else "of row numbers"
-            raise UserError(
-                f"{path}, line {number}: a column {what} would be read as a feature. Save the file without it."
-            )
     raise UserError(f"{path} should hold a feature vector a line, and has no line of numbers.")
 
 

@@ -102,12 +102,6 @@ def test_ragged_parquet_vectors(tmp_path):
     assert "f.parquet:text, row 31 (from 0) has 3 values, and row 0 has 4" in refusal(tmp_path)
 
 
-def test_files_whose_ids_are_in_different_orders(tmp_path):
-    np.savez(tmp_path / "f.npz", image=ROWS.image, text=ROWS.text, id=np.arange(60))
-    pd.DataFrame({"id": np.arange(60), "label": ROWS.label})[::-1].to_csv(tmp_path / "labels.csv", index=False)
-    assert "labels.csv, line 2 is '59'" in refusal(tmp_path)
-
-
 def test_nothing_is_chosen_or_left_out_in_silence(tmp_path):
     two_npy(tmp_path, ROWS)
     files = sorted(tmp_path.iterdir())

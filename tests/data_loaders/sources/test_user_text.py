@@ -137,8 +137,6 @@ def test_text_matrices(tmp_path, content):
         ("1 2 3\n4 x 6\n", "line 2: 'x' is not a number"),
         ("#N/A,2,3\n4,5,6\n", "line 1: '#N/A' is not a number"),
         ("1 2 3\n4 nan 6\n", "line 2 holds NaN"),
-        (",0,1\n0,5,6\n1,7,8\n", "column of row numbers would be read as a feature"),
-        ("a,b,Label\n5,6,1\n", "column 'label' would be read as a feature"),
     ],
 )
 def test_an_unclear_text_matrix_is_refused_with_the_cause(tmp_path, content, message):
