@@ -17,7 +17,8 @@ from csan_dist.api.extract import extract
 from csan_dist.encoders import DEFAULT_ENCODER
 from csan_dist.encoders.model_files import locate_model
 from csan_dist.encoders.pretrained import BATCH_ROWS
-from data_loaders.sources.captions import read_caption_table
+from data_loaders.sources.raw.collection import by_image
+from data_loaders.sources.raw.reader import read_raw
 
 IMAGES = 32
 
@@ -47,8 +48,8 @@ def bare_encoder(name: str, paths: Sequence[Path], captions: Sequence[str]) -> C
 
 
 def main(captions: Path, scratch: Path) -> None:
-    collection = read_caption_table(captions)
-    paths, table = collection.paths[:IMAGES], scratch / "captions.csv"
+    collection = by_image(read_raw(captions))
+    paths, table = [Path(image.path) for image in collection.images[:IMAGES]], scratch / "captions.csv"
     rows = [(path, caption) for path, captions in zip(paths, collection.captions, strict=False) for caption in captions]
     with table.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([("image", "text"), *rows])

@@ -20,19 +20,29 @@ from csan_dist.searching.nearest import as_floats
 from data_loaders.common.errors import UserError, redact
 from data_loaders.common.storage import Address
 from data_loaders.datasets.items import Modality, Role
+from data_loaders.sources.quoting import Quoting
+from data_loaders.sources.raw.options import RawOptions
+from data_loaders.sources.raw.reader import RawSource
 
 MOST_BYTES = 64 << 30
 """The vectors of one modality must fit in memory while the index is built."""
+_FLOAT_BYTES = np.dtype(np.float32).itemsize
 
 
 @checked
 def build_index(
     model: Address,
-    gallery: Address,
+    gallery: RawSource,
     out: Address,
     *,
     splits: Sequence[str] = (),
     modality: Modality | None = None,
+    image_column: str | None = None,
+    text_column: str | None = None,
+    label_column: str | None = None,
+    id_column: str | None = None,
+    quoting: Quoting = "auto",
+    images: Address | None = None,
     approximate: bool = False,
     device: Device = "auto",
     storage: Address | None = None,
@@ -41,24 +51,36 @@ def build_index(
 
     Args:
         model: As for `load_model`. An encoder's name gives a search that needs no training.
-        gallery: A dataset, a feature file as `FILE[:KEY]`, a folder of images, or a table of texts.
+        gallery: A dataset, a feature file as `FILE[:KEY]`, or raw data as `extract` takes it, which may
+            lack images or texts. Bad rows and files of raw data are left out.
         out: A new folder or URI for the index.
         splits: The splits of a dataset to index. By default all.
         modality: Index only this one.
+        image_column: The column of images, or a template such as `images/{id}.jpg`. By default the header decides.
+        text_column: The column of captions, or a template.
+        label_column: The column of classes, a template, or "none".
+        id_column: The column of ids, a template, or "none".
+        quoting: Whether a text table's quotation marks follow the rules of CSV ("csv"), are plain characters
+            ("none"), or are judged row by row ("auto").
+        images: The folder where a table's image paths start. By default it is the table's own, and for a data frame
+            the working directory.
         approximate: Whether FAISS is to answer queries, at a recall that is measured here.
         device: Where to encode and embed. "auto" takes a GPU if torch can use one.
         storage: The folder or URI that holds the runs. By default `$CSAN_STORAGE`, or else `./runs`.
 
     Returns:
-        What describes the index.
+        What describes the index. Its `left_out` lists all that was left out, and why.
     """
     target = require_persistent(out)
     target.refuse_if_occupied()
     loaded = open_model(model, storage, dataset_at(gallery)).to(announce_local_device(device))
-    source = read_gallery(gallery, loaded, modality, splits)
+    options = RawOptions(image_column, text_column, label_column, id_column, images, quoting=quoting, is_gallery=True)
+    source = read_gallery(gallery, loaded, modality, splits, options)
     ids, width, size = source.items["id"].to_pylist(), loaded.width, len(source.items)
-    if not ids or 4 * size * width > MOST_BYTES:
-        raise UserError(f"An index of this model holds 1 to {MOST_BYTES // (4 * width):,} items, not {size:,}.")
+    if not ids or _FLOAT_BYTES * size * width > MOST_BYTES:
+        raise UserError(
+            f"An index of this model holds 1 to {MOST_BYTES // (_FLOAT_BYTES * width):,} items, not {size:,}."
+        )
     if len(set(ids)) < size:
         raise UserError(f"The id {Counter(ids).most_common(1)[0][0]!r} is given to several items of {gallery}.")
 
@@ -93,6 +115,7 @@ def build_index(
             modalities=list(vectors),
             approximate_recall=recalls,
             files=files,
+            left_out=source.left_out,
         )
         (folder / CARD).write_json(card.model_dump(), durable=True)
     return card

@@ -1,54 +1,65 @@
 """Raw images and captions -> a dataset."""
 
-import hashlib
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
+import pyarrow as pa
 from tqdm import tqdm
 
 from csan_dist.api.arguments import checked
 from csan_dist.api.inspect_dataset import DatasetSummary, inspect_dataset
-from csan_dist.encoders import BAG_OF_WORDS, DEFAULT_ENCODER, Encoder, load_encoder
+from csan_dist.encoders import BAG_OF_WORDS, DEFAULT_ENCODER, Encoder, TextReader, load_encoder
 from csan_dist.encoders.bag_of_words import BagOfWords
+from csan_dist.encoders.checking import check_images, load_images, texts_where
 from csan_dist.encoders.chunks import Chunk, encode_rows, plan_chunks
 from csan_dist.encoders.vectors import CAPTION_POOLING
 from csan_dist.runtime.devices import Device, local_device
 from csan_dist.runtime.placement import MOST_WORKERS, require_persistent
 from csan_dist.runtime.session import ray_session
-from data_loaders.common.errors import UserError, needs_extra, whole_number
+from data_loaders.common.errors import UserError, whole_number
 from data_loaders.common.storage import Address, Location
+from data_loaders.datasets.columns import free_name
 from data_loaders.datasets.items import Items, Modality
+from data_loaders.datasets.labels import Labels
 from data_loaders.datasets.splits import check_classes, complete_splits
 from data_loaders.datasets.writer import write_dataset
-from data_loaders.sources.captions import Collection, read_caption_table
-from data_loaders.sources.class_folders import read_class_folders
 from data_loaders.sources.matrices import Stacked
 from data_loaders.sources.names import read_splits
+from data_loaders.sources.quoting import Quoting
+from data_loaders.sources.raw.collection import Collection, by_image, refuse_problems
+from data_loaders.sources.raw.listing import printable
+from data_loaders.sources.raw.options import RawOptions
+from data_loaders.sources.raw.reader import RawSource, read_raw
 
 if TYPE_CHECKING:
     import torch
 
 logger = logging.getLogger(__name__)
 
-# A few bad images show the pattern, and the rest are counted.
-PROBLEMS_SHOWN = 5
+# A note is printed whenever its dataset is inspected, so it names only this many things and counts the rest.
+EXAMPLES_IN_A_NOTE = 10
+MULTILINGUAL_ENCODER = "google/siglip2-base-patch16-224"
 
 
 @checked
 def extract(
-    source: Address,
+    source: RawSource,
     out: Address,
     *,
     image_encoder: str = DEFAULT_ENCODER,
     text_encoder: str = DEFAULT_ENCODER,
+    image_column: str | None = None,
+    text_column: str | None = None,
+    label_column: str | None = None,
+    id_column: str | None = None,
+    quoting: Quoting = "auto",
     images: Address | None = None,
     texts: Address | None = None,
+    skip_bad_rows: bool = False,
     splits: Address | None = None,
     seed: int = 0,
     val_from_test: int = 0,
@@ -59,12 +70,21 @@ def extract(
     """Encode raw images and captions into a dataset with an item per image. Run again, it resumes.
 
     Args:
-        source: A table with a row per caption, or a folder of class folders.
+        source: A table, a tar shard or a folder, as a path or a URI; or a data frame, whose image cells may be
+            paths, bytes or PIL images.
         out: A new folder, or an s3:// or gs:// URI.
         image_encoder: A Hugging Face name, as `owner/model[@revision]`, or a local folder.
         text_encoder: The same, or "bag-of-words".
-        images: The folder where a table's image paths start. By default it is the table's own.
+        image_column: The column of images, or a template such as `images/{id}.jpg`. By default the header decides.
+        text_column: The column of captions, or a template.
+        label_column: The column of classes, a template, or "none".
+        id_column: The column of ids, a template, or "none".
+        quoting: Whether a text table's quotation marks follow the rules of CSV ("csv"), are plain characters
+            ("none"), or are judged row by row ("auto").
+        images: The folder where a table's image paths start. By default it is the table's own, and for a data frame
+            the working directory.
         texts: The tree of text files that parallels the class folders, if it lies outside them.
+        skip_bad_rows: Whether to leave out the rows that have a problem. Otherwise all problems are raised at once.
         splits: A table, as `FILE[:COLUMN]`, that gives each id its split.
         seed: Seeds the cut of any split that the data lacks.
         val_from_test: How many of the first test rows to make the validation split.
@@ -81,43 +101,47 @@ def extract(
         raise UserError(f"{BAG_OF_WORDS} encodes only texts.")
     target = require_persistent(out)
     target.refuse_if_occupied()
-    collection = _read_collection(source, images, texts)
-    given, split_notes = read_splits(splits, collection.ids, collection.splits) if splits else (collection.splits, [])
-    chosen, cut_notes = complete_splits(given, collection.labels, seed, val_from_test)
-    check_classes(chosen, collection.labels, collection.origins.__getitem__, allow_unseen=allow_unseen_classes)
     # With workers this process encodes only one trial item, and may run on a node that has no GPU.
     own_device = local_device("cpu" if workers else device)
-    checksums = _check_images(collection)
+    options = RawOptions(image_column, text_column, label_column, id_column, images, texts, quoting)
+    collection, checksums = _usable_items(source, options, skip_bad_rows=skip_bad_rows)
+    if not (label_column or splits or allow_unseen_classes):
+        collection = _without_unique_labels(collection)
+    given, split_notes = read_splits(splits, collection.ids, collection.splits) if splits else (collection.splits, [])
+    chosen, cut_notes = complete_splits(given, collection.labels, seed, val_from_test)
+    check_classes(chosen, collection.labels, collection.where, allow_unseen=allow_unseen_classes)
     chosen, copies_notes = _keep_copies_together(collection, checksums, given, chosen)
 
-    paths = [str(path) for path in collection.paths]
     captioned = [captions for captions in collection.captions if captions]
     encoders: dict[Modality, Encoder] = {
         "image": load_encoder({"name": image_encoder, "modality": "image"}, own_device),
         "text": _text_encoder(text_encoder, collection, chosen, own_device),
     }
     # A trial gives the widths, and shows an unfit text encoder before the images have taken hours.
-    encoders["image"].record.update(dim=encoders["image"].encode(paths[:1]).shape[1])
+    encoders["image"].record.update(dim=encoders["image"].encode(load_images(collection.images[:1])).shape[1])
     encoders["text"].record.update(dim=encoders["text"].encode(captioned[0][:1]).shape[1], captions=CAPTION_POOLING)
+    text_notes = _notes_on_texts(collection, cast(TextReader, encoders["text"]))
 
     progress_folder = replace(target, path=f"{target.path}.csan-partial")
-    image_chunks = plan_chunks(encoders["image"].record, [[path] for path in paths], checksums, progress_folder)
+    image_chunks = plan_chunks(
+        encoders["image"].record, [[image] for image in collection.images], checksums, progress_folder
+    )
     text_chunks = plan_chunks(encoders["text"].record, captioned, list(map("\n".join, captioned)), progress_folder)
     _encode_missing([*image_chunks, *text_chunks], encoders, progress_folder, workers, device)
     caption_counts = np.array(list(map(len, collection.captions)))
-    image_of_caption = np.repeat(np.arange(len(paths)), caption_counts)
+    image_of_caption = np.repeat(np.arange(len(caption_counts)), caption_counts)
     items = Items(
         image=Stacked(image_chunks),
         text=Stacked(text_chunks),
         labels=collection.labels,
         ids=collection.ids,
         splits=chosen,
-        extras={"caption": list(map("\n".join, collection.captions)), "path": paths, **collection.columns},
+        extras={"caption": list(map("\n".join, collection.captions)), "path": collection.paths, **collection.columns},
         encoders={modality: encoder.record for modality, encoder in encoders.items()},
-        notes=[*collection.notes, *_notes_on_missing_text(collection), *split_notes, *cut_notes, *copies_notes],
+        notes=[*collection.notes, *text_notes, *split_notes, *cut_notes, *copies_notes],
         origins={
-            "image": collection.origins.__getitem__,
-            "text": lambda row: collection.origins[image_of_caption[row]],
+            "image": collection.where,
+            "text": lambda row: collection.where(image_of_caption[row]),
         },
         counts={"text": caption_counts},
     )
@@ -126,53 +150,67 @@ def extract(
     return inspect_dataset(out)
 
 
-def _notes_on_missing_text(collection: Collection) -> list[str]:
-    lacking = [name for name, captions in zip(collection.ids, collection.captions, strict=True) if not captions]
-    return [f"{len(lacking):,} images have no text and are kept without, such as {lacking[0]!r}."] if lacking else []
-
-
-def _read_collection(source: Address, images: Address | None, texts: Address | None) -> Collection:
-    path = Path(source).expanduser()
-    if path.is_dir():
-        if images:
-            raise UserError(f"--images goes with a caption table, and {path} is a folder.")
-        return read_class_folders(path, Path(texts).expanduser() if texts else None)
-    if texts:
-        raise UserError(f"--texts goes with class folders, and {path} is not a folder.")
-    return read_caption_table(path, Path(images).expanduser() if images else None)
-
-
-def _check_images(collection: Collection) -> list[str]:
-    """Each image's checksum, once all of them are known to decode."""
-    with needs_extra("extract"):
-        from csan_dist.encoders.images import check_image
-
-    def examine(path: Path) -> str | UserError:
-        try:
-            check_image(path)
-            str(path).encode()
-        except UnicodeEncodeError:
-            return UserError(f"The name {str(path)!r} is not UTF-8, so a dataset cannot hold it. Rename the file.")
-        except UserError as error:
-            return error
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-
-    with ThreadPoolExecutor() as pool:
-        results = pool.map(examine, collection.paths)
-        outcomes = list(tqdm(results, "Checking images", total=len(collection.paths), unit=" images", delay=2))
-    problems = [
-        f"{collection.origins[row]}: {error}" for row, error in enumerate(outcomes) if isinstance(error, UserError)
+def _usable_items(source: RawSource, options: RawOptions, *, skip_bad_rows: bool) -> tuple[Collection, list[str]]:
+    """The items whose rows are sound and whose images decode, and the checksum of each one's image."""
+    rows = read_raw(source, options)
+    if not any(rows.captions or ()):
+        raise UserError("The column of captions is empty, so no image has a text. Name another with --text-column.")
+    listed = by_image(rows)
+    checksums, causes = check_images(listed.images)
+    collection = listed.without(causes)
+    problems = collection.problems
+    if not any(collection.captions):
+        advice = "No image with a caption is usable. If a table's paths start elsewhere, pass --images FOLDER."
+        refuse_problems(problems[:EXAMPLES_IN_A_NOTE], f"{len(problems):,} problems in all. {advice}")
+    if not skip_bad_rows:
+        refuse_problems(problems, f"Mend these {len(problems):,}, or pass --skip-bad-rows to leave them out.")
+    for problem in problems:
+        logger.warning("Left out: %s", problem)
+    notes = [
+        *_counted("bad rows or files were left out", problems),
+        *_counted("images are not named by the table, and were not used", rows.unlisted),
+        *_counted("other files were not used", rows.unused),
     ]
-    if len(problems) == len(outcomes) > 1:
+    return replace(collection, notes=[*collection.notes, *notes]), checksums
+
+
+def _without_unique_labels(collection: Collection) -> Collection:
+    """Labels that never repeat are names rather than classes, and no split could be cut by them."""
+    labels = collection.labels
+    if collection.splits is not None or not labels.labelled.all() or labels.counts().max() > 1:
+        return collection
+    name = free_name("label", ["label", *collection.columns])
+    return replace(
+        collection,
+        labels=Labels.from_names([()] * len(labels)),
+        columns={**collection.columns, name: pa.array(["|".join(names) for names in labels.names()])},
+        notes=[*collection.notes, f"No two images share a label, so the labels are no classes. They are in {name!r}."],
+    )
+
+
+def _notes_on_texts(collection: Collection, encoder: TextReader) -> list[str]:
+    lacking = [name for name, captions in zip(collection.ids, collection.captions, strict=True) if not captions]
+    texts = [text for captions in collection.captions for text in captions]
+    ids = [name for name, captions in zip(collection.ids, collection.captions, strict=True) for _ in captions]
+    unreadable, cut = texts_where(encoder.unreadable, texts), texts_where(encoder.too_long, texts)
+    if len(unreadable) == len(texts):
         raise UserError(
-            f"{problems[0]}\nNo image is readable. If a table's paths start elsewhere, pass --images FOLDER."
+            f"The text encoder knows no word of any caption, such as {texts[0]!r}. Choose a --text-encoder for their "
+            f"language, such as the multilingual {MULTILINGUAL_ENCODER}."
         )
-    if len(problems) > PROBLEMS_SHOWN:
-        problems[PROBLEMS_SHOWN:] = [f"{len(problems) - PROBLEMS_SHOWN:,} more images are missing or broken."]
-    if problems:
-        raise UserError("\n".join(problems))
-    return list(map(str, outcomes))
+    notes = [f"{len(lacking):,} images have no text and are kept without, such as {lacking[0]!r}."] if lacking else []
+    for rows, what in (
+        (unreadable, "have no word that the text encoder knows, and get a zero vector"),
+        (cut, f"are longer than the text encoder's {encoder.record.get('max_tokens')} tokens, and were cut"),
+    ):
+        notes += [f"{len(rows):,} of {len(texts):,} captions {what}, such as one of {ids[rows[0]]!r}."] if rows else []
+    return notes
+
+
+def _counted(what: str, things: Sequence[object]) -> list[str]:
+    shown = "; ".join(str(thing).rstrip(".") for thing in things[:EXAMPLES_IN_A_NOTE])
+    more = f"; and {len(things) - EXAMPLES_IN_A_NOTE:,} more" if len(things) > EXAMPLES_IN_A_NOTE else ""
+    return [printable(f"{len(things):,} {what}: {shown}{more}.")] if things else []
 
 
 def _keep_copies_together(

@@ -1,3 +1,5 @@
+"""`csan index`."""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -5,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 import csan_dist
-from csan_dist.cli import options
+from csan_dist.cli import options, raw_options
 from csan_dist.cli.output import AsJson, ModelArgument, Storage, run_and_print
 
 if TYPE_CHECKING:
@@ -17,7 +19,7 @@ def command(
     gallery: Annotated[
         str,
         typer.Argument(
-            metavar="DATASET", help="A dataset; or features as FILE[:KEY], a folder of images, a table of texts."
+            metavar="GALLERY", help="A dataset; features as FILE[:KEY]; or raw data: a folder, a table or a tar shard."
         ),
     ],
     out: Annotated[str, typer.Option(metavar="INDEX", help="A new folder, or an s3:// or gs:// URI.")],
@@ -25,6 +27,12 @@ def command(
     modality: Annotated[
         Literal["image", "text"] | None, typer.Option(case_sensitive=False, help="Index only this.")
     ] = None,
+    image_column: raw_options.ImageColumn = None,
+    text_column: raw_options.TextColumn = None,
+    label_column: raw_options.LabelColumn = None,
+    id_column: raw_options.IdColumn = None,
+    quoting: raw_options.Quoting = "auto",
+    images: raw_options.Images = None,
     approximate: Annotated[bool, typer.Option("--approximate", help="Serve a large gallery with FAISS.")] = False,
     device: options.Device = "auto",
     storage: Storage = None,
@@ -39,6 +47,12 @@ def command(
             out,
             splits=split or (),
             modality=modality,
+            image_column=image_column,
+            text_column=text_column,
+            label_column=label_column,
+            id_column=id_column,
+            quoting=quoting,
+            images=images,
             approximate=approximate,
             device=device,
             storage=storage,
@@ -48,9 +62,17 @@ def command(
 
 
 def describe(card: IndexCard) -> str:
+    """Says what a new index holds, and what was left out of it.
+
+    Args:
+        card: What describes the index.
+    """
     lines = [f"Indexed {card.items:,} items ({' and '.join(card.modalities)}) as vectors of {card.width} numbers."]
     lines += [
         f"Approximate {m} search finds {recall:.1%} of the exact top 10."
         for m, recall in card.approximate_recall.items()
     ]
+    if card.left_out:
+        lines.append(f"Left out {len(card.left_out):,}:")
+        lines += [f"  {why}" if item in why else f"  {item}: {why}" for item, why in card.left_out.items()]
     return "\n".join(lines)

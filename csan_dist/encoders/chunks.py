@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from csan_dist.encoders import Encoder
+from csan_dist.encoders.checking import load_images
 from csan_dist.encoders.vectors import unit_rows
 from data_loaders.common.storage import Location
 from data_loaders.datasets.items import Modality
@@ -24,8 +25,8 @@ class Chunk:
 
     modality: Modality
     """Which encoder it needs."""
-    items: Sequence[Sequence[str]]
-    """Each item's one image path, or its captions."""
+    items: Sequence[Sequence[Any]]
+    """Each item's one `RawImage`, or its captions."""
     file: Location
     """Where its features are saved."""
     width: int
@@ -53,13 +54,13 @@ class Chunk:
 
 
 def plan_chunks(
-    record: Mapping[str, Any], items: Sequence[Sequence[str]], contents: Sequence[object], folder: Location
+    record: Mapping[str, Any], items: Sequence[Sequence[Any]], contents: Sequence[object], folder: Location
 ) -> list[Chunk]:
     """Divide items into chunks. A chunk's file is named by the encoder and the contents, so none is ever stale.
 
     Args:
         record: The encoder's record, with its `modality` and `dim`.
-        items: Each item's one image path, or its captions. No item may be empty.
+        items: Each item's one `RawImage`, or its captions. No item may be empty.
         contents: For each item, JSON that changes whenever its vectors would.
         folder: Where the chunks' features are saved.
 
@@ -75,15 +76,16 @@ def plan_chunks(
     return chunks
 
 
-def encode_rows(encoder: Encoder, items: Sequence[Sequence[str]]) -> np.ndarray:
+def encode_rows(encoder: Encoder, items: Sequence[Sequence[Any]]) -> np.ndarray:
     """Encode a chunk.
 
     Args:
         encoder: The encoder of its modality.
-        items: Each item's one image path, or its captions.
+        items: Each item's one `RawImage`, or its captions.
 
     Returns:
-        A vector for each path or caption, item after item.
+        A vector for each image or caption, item after item.
     """
+    entries = [entry for item in items for entry in item]
     # Scaling unit vectors again changes their last bits, which are part of a dataset's fingerprint.
-    return unit_rows(encoder.encode([entry for item in items for entry in item]))
+    return unit_rows(encoder.encode(load_images(entries) if encoder.record["modality"] == "image" else entries))

@@ -46,7 +46,7 @@ class _ChunkEncoder:
         self._records, self._placement = records, placement
         self._loaded: dict[Modality, Encoder] = {}
 
-    def __call__(self, chunk: tuple[Modality, Sequence[Sequence[str]]]) -> np.ndarray:
+    def __call__(self, chunk: tuple[Modality, Sequence[Sequence[Any]]]) -> np.ndarray:
         modality, items = chunk
         try:
             if modality not in self._loaded:

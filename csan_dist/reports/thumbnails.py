@@ -5,6 +5,7 @@ import io
 from pathlib import Path
 
 from data_loaders.common.errors import UserError, needs_extra
+from data_loaders.sources.raw.reader import local_image
 
 _CARD_PIXELS = 320
 """Enough for a card in a page's grid, which is 210 to 280 pixels wide."""
@@ -16,18 +17,18 @@ def thumbnail(path: str | None, pixels: int = _CARD_PIXELS) -> str | None:
     """Makes a small copy of an image.
 
     Args:
-        path: The image's file, if it has one.
+        path: The image's file or its place in a container, if it has one.
         pixels: The most pixels on the copy's longer side.
 
     Returns:
         A data URI, or None if the file is missing or cannot be read.
     """
-    if not (path and Path(path).is_file()):
+    if not (path and (Path(path).is_file() or Path(path.rpartition("#")[0]).is_file())):
         return None
     with needs_extra("extract"):
         from csan_dist.encoders.images import read_image
     try:
-        image = read_image(path)
+        image = read_image(local_image(path))
     except UserError:
         return None
     image.thumbnail((pixels, pixels))

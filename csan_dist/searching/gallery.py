@@ -1,89 +1,121 @@
-"""What an index is made from: a dataset, a feature file, a folder of images, or a table of texts."""
+"""What an index is made from: a dataset, a feature file, or raw images and texts."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
-from tqdm import tqdm
 
 from csan_dist.evaluation.protocols import Rows, read_rows
 from csan_dist.models.saved import RetrievalModel
+from csan_dist.searching.gallery_items import Gallery, with_own_columns
+from csan_dist.searching.raw_gallery import raw_gallery
 from data_loaders.common.errors import UserError
 from data_loaders.common.storage import Address, Location
+from data_loaders.datasets.columns import STRING_COLUMNS
 from data_loaders.datasets.items import MODALITIES, Modality, stored_features
 from data_loaders.datasets.manifest import MANIFEST
 from data_loaders.datasets.reader import Dataset
-from data_loaders.sources.captions import COLUMN_SYNONYMS, default_ids
 from data_loaders.sources.catalog import Catalog
-from data_loaders.sources.class_folders import IMAGE_SUFFIXES, visible_files
 from data_loaders.sources.label_values import as_text, read_labels
-from data_loaders.sources.tables import find_table, split_key
+from data_loaders.sources.raw.listing import NoHeaderError
+from data_loaders.sources.raw.options import RawOptions
+from data_loaders.sources.raw.reader import RawSource, read_raw
+from data_loaders.sources.raw.roles import is_image_column, is_known_name
+from data_loaders.sources.raw.shards import SHARD_SUFFIXES
+from data_loaders.sources.table_files import PARQUET_SUFFIXES, TYPED_SUFFIXES, holds_bytes, open_parquet
+from data_loaders.sources.tables import column_name, split_key
 
 _ROWS_AT_ONCE = 4096
 """Bounds the memory of a feature file's rows on their way to vectors."""
-_RAW_AT_ONCE = 32
-"""Two of an encoder's batches, so that the progress bar moves often."""
+_TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+"""A file with one of these endings is a table of raw items if it has such a header, and otherwise a matrix."""
 
 
-@dataclass(frozen=True)
-class Gallery:
-    """The items of an index, before they are embedded."""
+def dataset_at(source: RawSource) -> Dataset | None:
+    """The dataset that a gallery's address names, if it names one.
 
-    items: pa.Table
-    """`id`, and where known `label`, `split`, `caption` and `path`."""
-    features: dict[Modality, Callable[[], Iterator[np.ndarray]]]
-    """Each modality's rows, a part at a time."""
-    item_rows: dict[Modality, np.ndarray] = field(default_factory=dict)
-    """For a modality that some items lack, the ascending rows in `items` of those that have it."""
-
-
-def dataset_at(source: Address) -> Dataset | None:
-    """The dataset that a gallery's address names, if it names one."""
+    Args:
+        source: As for `read_gallery`.
+    """
+    if isinstance(source, pd.DataFrame):
+        return None
     location = Location.of(source)
-    return Dataset.open(location) if not location.is_local or (location / MANIFEST).is_file() else None
+    return Dataset.open(location) if not location.is_file() and (location / MANIFEST).is_file() else None
 
 
-def read_gallery(source: Address, model: RetrievalModel, modality: Modality | None, splits: Sequence[str]) -> Gallery:
+def read_gallery(
+    source: RawSource, model: RetrievalModel, modality: Modality | None, splits: Sequence[str], options: RawOptions
+) -> Gallery:
     """Opens a gallery. Raw images and texts are encoded only once its features are asked for.
 
     Args:
-        source: A dataset, a feature file as `FILE[:KEY]`, a folder of images, or a table of texts.
+        source: A dataset, a feature file as `FILE[:KEY]`, or raw data.
         model: Whose encoders are to make the features of raw items.
         modality: The only one to take, if not all that there are.
         splits: Those of a dataset to take; all if empty.
+        options: What the user said about raw data.
     """
+    names_columns = options != RawOptions(is_gallery=True)
     if dataset := dataset_at(source):
+        if names_columns:
+            raise UserError(f"{dataset.location} is a dataset. Columns, --images and --quoting go with raw data.")
         return _of_dataset(dataset, model, modality, splits)
-    location = Location.of(source)
     if splits:
-        raise UserError(f"{location} is not a dataset, so it has no splits to choose from.")
-    path = Path(location.path)
-    if path.is_dir():
-        files = [file for file in visible_files(path) if file.suffix.lower() in IMAGE_SUFFIXES]
-        if not files:
-            raise UserError(f"{path} is not a dataset, and there are no images under it.")
-        return _of_raw({"id": default_ids(files), "path": list(map(str, files))}, files, model, "image")
-    is_table = path.suffix.lower() in (".csv", ".tsv", ".txt") and path.is_file()
-    if is_table and (table := find_table(path, [["text"]], COLUMN_SYNONYMS)):
-        if "" in table["text"]:
-            raise UserError(f"{table.where(table['text'].index(''))}: the text cell is empty.")
-        columns = {"id": list(map(str, range(len(table))))} | {
-            k: table[k] for k in ("id", "label") if k in table.columns
-        }
-        return _of_raw(columns | {"caption": table["text"]}, table["text"], model, "text")
-    return _of_features(source, model, modality)
+        raise UserError("The gallery is not a dataset, so it has no splits to choose from.")
+    if isinstance(source, pd.DataFrame) or names_columns or not _holds_features(source):
+        return raw_gallery(read_raw(source, options), model, modality)
+    if Path(source).suffix.lower() not in _TEXT_SUFFIXES:
+        return _of_features(source, model, modality)
+    try:
+        return raw_gallery(read_raw(source, options), model, modality)
+    except NoHeaderError as as_table:
+        try:
+            return _of_features(source, model, modality)
+        except UserError as as_features:
+            raise UserError(f"As features: {as_features}\nAs a table: {as_table}") from None
+
+
+def _holds_features(source: Address) -> bool:
+    """Whether a source may be a feature file. A Parquet file is one if it has vectors, and no raw images or texts."""
+    if "://" in str(source):
+        return False
+    path, key = split_key(source)
+    name = path.name.lower()
+    if name.endswith(PARQUET_SUFFIXES):
+        if key:
+            return True
+        types = {column_name(field.name): field.type for field in open_parquet(Location.of(path)).schema_arrow}
+        vectors = [name for name, kind in types.items() if _is_vector(kind)]
+        has_raw_images = any(
+            holds_bytes(kind) or is_image_column(name) for name, kind in types.items() if name not in vectors
+        )
+        return (
+            bool(set(vectors) & set(MODALITIES))
+            or (bool(vectors) and not has_raw_images)
+            or not (has_raw_images or any(map(is_known_name, types)))
+        )
+    return not (path.is_dir() or name.endswith((*TYPED_SUFFIXES, *SHARD_SUFFIXES, ".token")))
+
+
+def _is_vector(kind: pa.DataType) -> bool:
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    return bool(is_list and pa.types.is_primitive(kind.value_type))
 
 
 def _of_dataset(dataset: Dataset, model: RetrievalModel, modality: Modality | None, splits: Sequence[str]) -> Gallery:
     model.check_fits(dataset)
     names = list(dict.fromkeys(splits or dataset.manifest.splits))
-    wanted = ["id", "label", "split", "caption", "path"]  # Parquet's reader passes over columns that are not there.
-    items = pa.concat_tables(table for name in names for table in dataset.tables(name, wanted))
+    extras = dataset.extra_columns()
+    stored = pa.concat_tables(
+        table for name in names for table in dataset.tables(name, ["id", "label", "split", *extras])
+    )
+    own = [name for name in extras if name not in STRING_COLUMNS]
+    items = with_own_columns(stored.drop_columns(own), {name: stored[name] for name in own})
 
     features: dict[Modality, Callable[[], Iterator[np.ndarray]]] = {}
     item_rows: dict[Modality, np.ndarray] = {}
@@ -100,20 +132,6 @@ def _of_dataset(dataset: Dataset, model: RetrievalModel, modality: Modality | No
 
 def _stored_parts(dataset: Dataset, rows: Sequence[Rows]) -> Iterator[np.ndarray]:
     return (part for of_split in rows for part in read_rows(dataset, of_split))
-
-
-def _of_raw(columns: dict[str, list[str]], raw: Sequence[object], model: RetrievalModel, modality: Modality) -> Gallery:
-    def parts() -> Iterator[np.ndarray]:
-        encoder = model.encoder(modality)
-        if modality == "image":
-            from csan_dist.encoders.images import check_image
-
-            for path in columns["path"]:
-                check_image(Path(path))
-        for start in tqdm(range(0, len(raw), _RAW_AT_ONCE), desc="Encoding", unit=" batches", delay=2):
-            yield encoder.encode(raw[start : start + _RAW_AT_ONCE])
-
-    return Gallery(pa.table(columns), {modality: parts})
 
 
 def _of_features(source: Address, model: RetrievalModel, modality: Modality | None) -> Gallery:

@@ -26,6 +26,8 @@ class Record(NamedTuple):
     """Its cells, with any space around them."""
     text: str
     """Its line as it was written. It is empty if the row takes several lines."""
+    has_stray_mark: bool
+    """Whether its quotation marks were judged to be plain characters."""
 
 
 def split_records(
@@ -54,20 +56,20 @@ def split_records(
 
     number, width, longest_cell = first_line, 0, csv.field_size_limit()
     while line := read_ahead.popleft() if read_ahead else next(lines, ""):
-        cells, length = None, 1
+        cells, length, has_stray_mark = None, 1, False
         if '"' in line and quoting != "none":
             taken[:] = [line]
             cells = _quoted_cells(f"{source}, line {number}", following(), taken, delimiter, width, quoting)
             if cells is None:
                 read_ahead.extendleft(reversed(taken[1:]))
-                cells = _without_enclosing_marks(line.split(delimiter))
+                cells, has_stray_mark = _without_enclosing_marks(line.split(delimiter)), True
             else:
                 length = len(taken)
         cells = cells or line.split(delimiter)
         if len(line) > longest_cell and max(map(len, cells)) > longest_cell:
             raise UserError(f"{source}, line {number}: a cell is longer than the limit of {longest_cell:,} characters.")
         width = width or (len(cells) if line.strip() else 0)
-        yield Record(number, cells, line if length == 1 else "")
+        yield Record(number, cells, line if length == 1 else "", has_stray_mark)
         number += length
 
 

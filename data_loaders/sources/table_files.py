@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from data_loaders.common.errors import UserError, first_line
 from data_loaders.common.storage import Location
@@ -38,14 +38,15 @@ _BUFFER_BYTES = 1 << 20
 
 
 @contextmanager
-def reading(file: Location, form: str) -> Iterator[None]:
+def reading(file: Location, form: str, *, is_open: bool = False) -> Iterator[None]:
     """Wrap a block in which a library reads a user's file, and turn the library's errors into a `UserError`.
 
     Args:
         file: The file, which must exist.
         form: What it should be, such as "Parquet".
+        is_open: Whether it is already open, and so is known to exist.
     """
-    if not file.is_file():
+    if not (is_open or file.is_file()):
         raise UserError(f"There is no file at {file}.")
     try:
         yield
@@ -207,11 +208,7 @@ def excel_sheets(file: Location) -> dict[str, list[list[Any]]]:
             _refuse_large_workbook(file, zipfile.ZipFile(content))
         content.seek(0)
         book = CalamineWorkbook.from_filelike(content)
-        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
-    for rows in sheets.values():
-        for row in rows:
-            row[:] = [None if cell == "" else _whole(cell) for cell in row]
-    return sheets
+        return {name: _sheet_rows(book.get_sheet_by_name(name, load_merged_cells=True)) for name in book.sheet_names}
 
 
 def frame_values(frame: "pd.DataFrame") -> list[tuple[str, "pd.Series"]]:
@@ -285,6 +282,17 @@ def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
         column = column.dictionary_decode()
     is_text = pa.types.is_large_string(column.type) or pa.types.is_string_view(column.type)
     return column.cast(pa.string()) if is_text or pa.types.is_null(column.type) else column
+
+
+def _sheet_rows(sheet: CalamineSheet) -> list[list[Any]]:
+    rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
+    for row in rows:
+        row[:] = [None if cell == "" else _whole(cell) for cell in row]
+    # A cell that is merged over several rows is seen in all of them, but stored only in the first.
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
 
 
 def _refuse_large(file: Location, size: int) -> None:

@@ -115,7 +115,7 @@ def read_table(
     """
     table = find_table(path, [required], synonyms)
     if table is None:
-        name = _file(path) if isinstance(path, str | os.PathLike) else DATA_FRAME
+        name = file_at(path) if isinstance(path, str | os.PathLike) else DATA_FRAME
         raise UserError(f"{name} needs a header row with the columns: {', '.join(required)}. {describe_start(path)}")
     return table
 
@@ -165,7 +165,7 @@ def open_table(source: Address | Location | pd.DataFrame, reading: Reading) -> T
     if not isinstance(source, str | os.PathLike | Location):
         values = table_files.frame_values(source)
         table = typed_table(DATA_FRAME, [(name, table_files.typed_values(DATA_FRAME, cells)) for name, cells in values])
-    elif (name := (file := _file(source)).name.lower()).endswith(table_files.EXCEL_SUFFIXES):
+    elif (name := (file := file_at(source)).name.lower()).endswith(table_files.EXCEL_SUFFIXES):
         return _sheet_table(file, reading)
     elif name.endswith(table_files.PARQUET_SUFFIXES):
         table = typed_table(str(file), table_files.parquet_columns(file))
@@ -209,7 +209,7 @@ def describe_start(source: Address | Location | pd.DataFrame) -> str:
         A sentence for a message.
     """
     if isinstance(source, str | os.PathLike | Location):
-        file = _file(source)
+        file = file_at(source)
         if file.name.lower().endswith(table_files.EXCEL_SUFFIXES):
             rows = (row for rows in table_files.excel_sheets(file).values() for row in rows if any(row))
             return _starts_with(", ".join(map(table_files.cell_text, next(rows, []))))
@@ -218,6 +218,21 @@ def describe_start(source: Address | Location | pd.DataFrame) -> str:
                 return _starts_with(next((line.strip() for line in lines if line.strip()), ""))
     table = open_table(source, Reading(lambda names: True))
     return f"Its columns: {', '.join(table.headers.values()) if table else ''}."
+
+
+def file_at(source: Address | Location) -> Location:
+    """Locate a user's file. A link is not followed, because its target may have no ending to tell its form by.
+
+    Args:
+        source: A path or a URI.
+
+    Returns:
+        Its location.
+    """
+    file = Location.of(source)
+    if isinstance(source, Location) or "://" in os.fspath(source):
+        return file
+    return replace(file, path=str(Path(source).expanduser().absolute()))
 
 
 def column_name(header: str) -> str:
@@ -319,14 +334,6 @@ def _most_cells(line: str) -> int:
     return max(1 + max(map(line.count, DELIMITERS)), len(line.split(maxsplit=MAX_LINE_CELLS)))
 
 
-def _file(source: Address | Location) -> Location:
-    """Links are not followed, because the target in a content-addressed store has no ending to tell its form by."""
-    file = Location.of(source)
-    if isinstance(source, Location) or "://" in os.fspath(source):
-        return file
-    return replace(file, path=str(Path(source).expanduser().absolute()))
-
-
 def _starts_with(line: str) -> str:
     return f"It starts with {line[:_CHARACTERS_QUOTED]!r}." if line else "It is empty."
 
@@ -399,8 +406,8 @@ def _collect(file: Location, header: list[str], records: Iterator[Record], delim
     width = max(positions.values()) + 1
     takes_the_rest = width == len(header) and reading.is_free_text(column_name(header[-1]))
     columns: list[list[str]] = [[] for _ in range(width)]
-    lines, long_lines, bad_lines = [], [], {}
-    for line, written, text in records:
+    lines, long_lines, stray_lines, bad_lines = [], [], [], {}
+    for line, written, text, has_stray_mark in records:
         cells = _stripped(written)
         if cells == header or not any(cells):
             continue
@@ -416,12 +423,19 @@ def _collect(file: Location, header: list[str], records: Iterator[Record], delim
                     raise UserError(f"{file}, line {line} {bad_lines[line]}")
                 continue
         lines.append(line)
+        if has_stray_mark:
+            stray_lines.append(line)
         for column, cell in zip(columns, cells, strict=False):
             column.append(cell)
     if not lines:
         causes = (f"{file}, line {line} {cause}" for line, cause in bad_lines.items())
         raise UserError(next(causes, f"{file} has a header and no rows."))
     notes = _unnamed_columns_note(file, sum(not title and any(c) for title, c in zip(header, columns, strict=False)))
+    if stray_lines:
+        notes.append(
+            f"In {len(stray_lines):,} of the lines of {file.name}, such as line {stray_lines[0]}, a quotation mark "
+            "does not enclose a cell, and was read as a plain character."
+        )
     if long_lines:
         notes.append(
             f"{len(long_lines):,} lines of {file.name} have more cells than its header, such as line {long_lines[0]}. "

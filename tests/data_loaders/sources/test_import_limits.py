@@ -15,18 +15,16 @@ from numpy.lib import format as npy
 
 from csan_dist import UserError, import_dataset
 from data_loaders.sources import limits
-from data_loaders.sources.captions import read_caption_table
 from data_loaders.sources.catalog import read_features
-from data_loaders.sources.class_folders import read_class_folders
+from data_loaders.sources.raw.reader import read_raw
 from data_loaders.sources.text_files import TextFile
 
 BILLIONS = 2_000_000_000
 TOO_MANY = "has 2,000,000,000 rows, and the limit is 100,000,000"
 TEXT_READERS = {
-    "table": read_caption_table,
+    "table": read_raw,
     "matrix": read_features,
     "list": lambda path: TextFile(path).column("label"),
-    "captions": lambda path: read_class_folders(path.parent),
 }
 
 
@@ -50,7 +48,7 @@ def test_every_text_reader_refuses_an_oversized_line(tmp_path, reader, line, mes
 def test_an_oversized_cell_is_named_as_such(tmp_path):
     (tmp_path / "a.csv").write_text("image,text\na.jpg," + "x" * 200_000)
     with pytest.raises(UserError, match="line 2: a cell is longer than the limit of 131,072"):
-        read_caption_table(tmp_path / "a.csv")
+        read_raw(tmp_path / "a.csv")
 
 
 def test_the_widest_features_fit_on_a_line(tmp_path):

@@ -8,9 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from csan_dist import UserError
-from data_loaders.sources.captions import read_caption_table
 from data_loaders.sources.catalog import read_features
-from data_loaders.sources.class_folders import read_class_folders
 from data_loaders.sources.label_values import read_labels
 from data_loaders.sources.tables import read_table
 from data_loaders.sources.text_files import TextFile
@@ -44,44 +42,6 @@ def test_any_way_of_saving_a_table_gives_its_cells(
         writer.writerows([*title, header, *blank, *rows, *blank])
     table = read_table(path, ["id", "tags"])
     assert list(zip(table["id"], table["tags"], strict=True)) == rows
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("image,text\na.jpg,café\n".encode("cp1252"), "not UTF-8"),
-        ("image,text\na.jpg,x\n".encode("utf-16"), "not UTF-8"),
-        ("", "It is empty"),
-        ("image,text\n", "no rows"),
-        ("a.jpg,A cat,cat\n", "needs a header row with the columns: image, text"),
-        ("image,text,text\na.jpg,x,y\n", "two columns are named 'text'"),
-        (
-            'image,text,label\na.jpg,"two\nlines",cat\nb.jpg,Big, red bus,bus\n',
-            "line 4 has 4 cells, and the header has 3",
-        ),
-        ('image,text,label\na.jpg,"open\nb.jpg,x,bus\n', "line 2: a quotation mark"),
-        ("image,text,label\na.jpg,x,cat\nb.jpg,cut o", "line 3 has 2 cells"),
-        ("image,text,label\na.jpg,x,cat\na.jpg,y,dog\n", "line 3: a.jpg has the label 'dog' here and 'cat' on line 2"),
-        ("image,text,split\na.jpg,x,train\n./a.jpg,y,test\n", "has the split 'test' here and 'train' on line 2"),
-        ("image,text,label\na.jpg,,cat\n", "no image has a text"),
-        ("image,text,label\n,x,cat\n", "line 2: the image cell is empty"),
-        ("id,image,text\n1,a.jpg,x\n1,b.jpg,y\n", "line 3: the id '1' is already"),
-    ],
-)
-def test_an_unclear_caption_table_is_refused_with_the_cause(tmp_path, content, message):
-    with pytest.raises(UserError, match=message):
-        read_caption_table(saved(tmp_path, content))
-
-
-def test_captions_are_gathered_by_image(tmp_path):
-    content = (
-        'File Name;Caption;Class\r\np\\1.jpg;"Un\r\ncafé";\r\nq/1.jpg;b;b|a\r\np/1.jpg;c;cafe\u0301\r\nq/2.jpg;d;\r\n'
-    )
-    collection = read_caption_table(saved(tmp_path, content))
-    assert collection.ids == ["p/1.jpg", "q/1.jpg", "q/2.jpg"]
-    assert collection.paths[0] == tmp_path / "p" / "1.jpg"
-    assert collection.captions == [["Un café", "c"], ["b"], ["d"]]
-    assert collection.labels.names() == [["café"], ["a", "b"], []]
 
 
 @pytest.mark.parametrize(
@@ -142,60 +102,6 @@ def test_text_matrices(tmp_path, content):
 def test_an_unclear_text_matrix_is_refused_with_the_cause(tmp_path, content, message):
     with pytest.raises(UserError, match=message):
         read_features(saved(tmp_path, content))
-
-
-@pytest.mark.parametrize(
-    ("images", "texts", "splits"),
-    [
-        ("", "", None),
-        ("images/", "texts/", None),
-        ("test/", "test/", ["test"] * 2),
-        ("img/val/", "txt/val/", ["val"] * 2),
-    ],
-)
-def test_class_folders(tmp_path, images, texts, splits):
-    for name in ("bus", "train"):
-        saved(tmp_path, "", f"{images}{name}/1.JPG")
-        saved(tmp_path, "", f"{images}{name}/._1.JPG")
-        saved(tmp_path, f"\ufeffA {name}.\r\n\r\nRed.\r\n", f"{texts}{name}/1.txt")
-    collection = read_class_folders(tmp_path)
-    assert collection.captions == [["A bus.", "Red."], ["A train.", "Red."]]
-    assert collection.labels.names() == [["bus"], ["train"]]
-    assert (collection.splits if splits is None else collection.splits.tolist()) == splits
-
-    (tmp_path / f"{texts}bus/1.txt").unlink()
-    assert read_class_folders(tmp_path).captions == [[], ["A train.", "Red."]]
-    saved(tmp_path, "\n", f"{texts}train/1.txt")
-    with pytest.raises(UserError, match=r"No image has a text: .*bus/1.JPG, for one, has no 1.txt"):
-        read_class_folders(tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("folders", "splits"), [(["gallery", "gallery"], None), (["gallery", "query"], ["database", "test"])]
-)
-def test_a_folder_is_a_database_only_beside_another_split(tmp_path, folders, splits):
-    for folder, name in zip(folders, ["bus", "car"], strict=True):
-        saved(tmp_path, "", f"{folder}/{name}/1.jpg")
-        saved(tmp_path, "Red.", f"{folder}/{name}/1.txt")
-    collection = read_class_folders(tmp_path)
-    assert collection.labels.names() == [["bus"], ["car"]]
-    assert (collection.splits if splits is None else collection.splits.tolist()) == splits
-
-
-def test_a_caption_tables_other_columns_are_kept_by_image_or_by_caption(tmp_path):
-    content = (
-        "image,text,Unit Price,zip,rater,caption\n"
-        "a.jpg,x,NA,007,1,p\na.jpg,,2.5,007,2,p\na.jpg,y,2.5,007,3,p\nb.jpg,,3,12,4,\n"
-    )
-    collection = read_caption_table(saved(tmp_path, content))
-    assert collection.captions == [["x", "y"], []]
-    assert {name: column.to_pylist() for name, column in collection.columns.items()} == {
-        "Unit Price": [2.5, 3.0],
-        "zip": ["007", "12"],
-        "rater": [[1, 3], []],
-        "user_caption": ["p", None],
-    }
-    assert "no classes. Its other columns were kept: Unit Price, zip, rater, caption." in collection.notes[0]
 
 
 def test_a_word_among_numbered_labels_does_not_become_a_class(tmp_path):
