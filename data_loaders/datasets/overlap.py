@@ -6,7 +6,8 @@ from data_loaders.datasets.items import Modality
 
 # Different images may well agree in this few numbers, so such an image counts only together with its text.
 NARROW_COLUMNS = 16
-_COMPARED = (("val", "train"), ("test", "train"), ("test", "database"))
+# The validation split is most often cut from the user's training rows, so for test rows it counts with them.
+_COMPARED = (("val", ["train"]), ("test", ["train", "val"]), ("test", ["database"]))
 
 
 class Overlap:
@@ -37,14 +38,14 @@ class Overlap:
     def notes(self) -> list[str]:
         """A note for each split that shares items with one that it should be held apart from."""
         notes = []
-        for held_out, other in _COMPARED:
-            ours, theirs = self._splits == held_out, self._splits == other
+        for held_out, others in _COMPARED:
+            ours, theirs = self._splits == held_out, np.isin(self._splits, others)
             pairs = self._images - self._texts
             same = np.isin(pairs[ours], pairs[theirs])
             if self._images_suffice:
                 same |= np.isin(self._images[ours], self._images[theirs]) & (self._images[ours] != 0)
             if count := int(same.sum()):
                 share = f"All {count:,}" if same.all() else f"{count:,} of the {len(same):,}"
-                place = "train" if other == "train" else "the database"
+                place = " or ".join(others).replace("database", "the database")
                 notes.append(f"{share} {held_out} rows are also in {place}, so scores on them may be too high.")
         return notes

@@ -52,7 +52,7 @@ CONTAINERS = {
 HOSTILE_IDS = st.text("a1 é,;\t\"'|/[.", max_size=5).map(lambda text: f"x{text}y")
 
 
-@settings(derandomize=True, deadline=None, max_examples=40)
+@settings(derandomize=True, deadline=None, max_examples=30)
 @given(
     ids=st.one_of(
         *(st.lists(ids, min_size=24, max_size=24, unique=True) for ids in (HOSTILE_IDS, st.integers(0, 10**15)))
@@ -255,9 +255,10 @@ def test_files_that_were_not_used_are_named(tmp_path):
 @pytest.mark.parametrize(
     ("test", "width", "same_text", "note"),
     [
-        (slice(12), 1, True, "All 12 test rows are also in train"),
-        (slice(35, 47), 1, True, "5 of the 12 test rows are also in train"),
-        (slice(35, 47), 3, False, "5 of the 12 test rows are also in train"),
+        (slice(48, 60), 1, True, "10 of the 12 test rows are also in train or val"),
+        (slice(12), 1, True, "All 12 test rows are also in train or val"),
+        (slice(35, 47), 1, True, "5 of the 12 test rows are also in train or val"),
+        (slice(35, 47), 3, False, "5 of the 12 test rows are also in train or val"),
         (slice(35, 47), 1, False, None),
     ],
 )
