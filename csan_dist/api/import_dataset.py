@@ -33,7 +33,7 @@ def import_dataset(
     sources: Sources = (),
     out: Address | Location | None = None,
     *,
-    splits: Address | None = None,
+    splits: Source | None = None,
     seed: int = 0,
     val_from_test: int = 0,
     allow_unseen_classes: bool = False,
@@ -60,7 +60,7 @@ def import_dataset(
     Args:
         sources: Feature files or their folder, a data frame, a mapping of arrays, or one dataset.
         out: A new folder, or an s3:// or gs:// URI.
-        splits: A table, as `FILE[:COLUMN]`, that gives each id its split.
+        splits: A table, as `FILE[:COLUMN]` or a data frame, that gives each id its split.
         seed: Seeds the cut of any split that the data lacks.
         val_from_test: How many of the first test rows to make the validation split.
         allow_unseen_classes: Whether to accept classes that are not in train.
@@ -108,7 +108,7 @@ def import_dataset(
         try:
             items = _read_features(given, named, pair_within_class, keys)
         except UserError:
-            if "split" in named or not splits:
+            if "split" in named or splits is None:
                 raise
             # The table replaces the files' own splits, so a fault in those must not stop the import.
             items = _read_features(given, {**named, "split": ["none"]}, pair_within_class, keys)
@@ -117,7 +117,7 @@ def import_dataset(
     if is_dataset and named:
         items = _relabelled(items, named, keys)
 
-    if is_dataset and (named or columns is not None) and not splits and not val_from_test:
+    if is_dataset and (named or columns is not None) and splits is None and not val_from_test:
         items = replace(items, split_from=dataset.manifest.split_from)
     else:
         items = _with_splits(items, splits, seed, val_from_test, is_dataset)
@@ -147,8 +147,8 @@ def _relabelled(items: Items, named: Mapping[ArrayRole, Sequence[Source]], keys:
     return with_new_labels(items, named["labels"][0], classes, keys)
 
 
-def _with_splits(items: Items, table: Address | None, seed: int, val_from_test: int, is_dataset: bool) -> Items:
-    if table:
+def _with_splits(items: Items, table: Source | None, seed: int, val_from_test: int, is_dataset: bool) -> Items:
+    if table is not None:
         given, notes = read_splits(table, items.ids, items.splits)
     elif is_dataset and not val_from_test:
         given, notes = splits_to_keep(items.splits)

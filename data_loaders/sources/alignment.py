@@ -28,6 +28,7 @@ class Alignment:
     def __init__(self, match: Match, image: ArrayStack, join_on: Sequence[str] = ()) -> None:
         self._match, self._image, self._join_on = match, image, join_on
         self.joins: list[Join] = []
+        self._unjoined: list[str] = []
         roles: tuple[ArrayRole, ...] = ("labels", "text_labels", "split", "text_row")
         self._taken = [array for role in roles for array in match.columns(role)]
         self._own_keys = [
@@ -141,8 +142,8 @@ class Alignment:
         return next((join for join in whole if [array.path for array in join.other.arrays] == [path]), None)
 
     def notes(self) -> list[str]:
-        """A note on each join that moved a row or left one over."""
-        return list(dict.fromkeys(join.note() for join in self.joins if not join.is_by_position))
+        """A note on each join that moved a row or left one over, and on files whose ids were of no use."""
+        return [*dict.fromkeys(join.note() for join in self.joins if not join.is_by_position), *self._unjoined]
 
     def _is_elsewhere(self, arrays: Sequence[Array]) -> bool:
         return any(array.path not in self._own_paths for array in arrays)
@@ -173,6 +174,9 @@ class Alignment:
                 groups.append(([array], join))
         if not groups and BY_POSITION not in self._join_on:
             refuse_unshared_ids(self._keys, keys, same_name_only=is_text)
+            ours, theirs = (next(filter(_is_id_column, side), None) for side in (self._keys, keys))
+            if ours and theirs and ours.values != theirs.values:
+                self._unjoined.append(f"{ours} and {theirs} share no ids, so their rows were joined by position.")
         for _, join in groups:
             is_reordered = not join.is_by_position and len(join.item_of_row) == len(join.items.values)
             if join.items is self._borrowed and is_reordered:

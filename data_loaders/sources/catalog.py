@@ -126,7 +126,7 @@ class Catalog:
             else:
                 arrays = self.add(path)
                 if key and isinstance(arrays[0], TextFile) and key not in [array.key for array in arrays]:
-                    return TableColumn(read_table(path, [key]), key)
+                    return TableColumn(path, read_table(path, [key]), key)
         if key is None and not arrays[0].is_lone_array:
             return arrays[0]
         if key is None and len(arrays) > 1:
@@ -215,7 +215,7 @@ def _read(path: Path) -> list[Array]:
     if suffix in PICKLES:
         raise _pickle_refusal([path])
     if suffix in OTHER_TABLES:
-        return table_columns(read_table(path, []))
+        return table_columns(path, read_table(path, []))
     reader = read_hdf5 if h5py.is_hdf5(path) else READERS.get(suffix)
     if reader is None:
         raise UserError(f"{path} is of no kind that can be read: {', '.join(READERS)}.")

@@ -34,7 +34,7 @@ class TextColumn(Array):
     def __init__(self, path: Path, key: str, cells: Sequence[str], lines: Sequence[int]) -> None:
         super().__init__(path, key, np.array(cells, dtype=object), lines)
 
-    def scalars(self) -> pa.Array:
+    def scalars(self) -> pa.Array | None:
         return typed_column(self.data.tolist())
 
 

@@ -259,7 +259,7 @@ def _join(ours: Key, theirs: Key, chosen: set[str]) -> Join | None:
     else:
         # Numbers that repeat may be classes or counts, unless they name nearly every item.
         fits = shared == len(ours.distinct) or (is_named and 2 * shared > len(ours.distinct))
-    if not fits or 2 * shared <= (0 if is_named and theirs.is_unique and not theirs.is_numeric else fewest):
+    if not fits or 2 * shared <= (0 if theirs.is_unique and not theirs.is_numeric else fewest):
         return None
     row_of = {value: row for row, value in enumerate(ours.values) if value}
     return Join(ours, theirs, np.array([row_of.get(value, NO_ROW) for value in theirs.values]))

@@ -1,5 +1,6 @@
 """Labels from the many ways in which files spell them."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -7,13 +8,17 @@ import numpy as np
 from data_loaders.common.errors import UserError
 from data_loaders.datasets.labels import NO_CLASS, Labels, pad_codes
 from data_loaders.sources.arrays import Array
-from data_loaders.sources.names import as_text, class_names
+from data_loaders.sources.names import as_text, class_names, is_id_name, is_index_name
 from data_loaders.sources.written_lists import list_members
 
 _FLAGS = {
     **dict.fromkeys(["0", "0.", "0.0", "False", "false"], 0),
     **dict.fromkeys(["1", "1.", "1.0", "True", "true"], 1),
 }
+
+
+class _Names(tuple[str, ...]):
+    """A row's classes, which are names even if they are "0" and "1"."""
 
 
 def read_labels(arrays: Sequence[Array], feature_rows: Sequence[int]) -> tuple[Labels, list[int]]:
@@ -37,6 +42,27 @@ def read_labels(arrays: Sequence[Array], feature_rows: Sequence[int]) -> tuple[L
     if parts[0].ndim == 2:
         return Labels.from_indicators(np.concatenate(parts)), counts
     return labels_from_cells([cell for part in parts for cell in part.tolist()]), counts
+
+
+def indicator_columns(columns: Sequence[Array]) -> Array | None:
+    """Read a table that has a column of 0 and 1 for each class, under the class's name.
+
+    Args:
+        columns: The table's columns.
+
+    Returns:
+        The classes of each row, or None if the table has columns other than those and its ids.
+    """
+    ids = [column for column in columns if is_id_name(column.title) or is_index_name(column.title)]
+    classes = [column for column in columns if column not in ids]
+    flags = [[_FLAGS.get(as_text(cell)) for cell in column.values().tolist()] for column in classes]
+    if len(classes) < 2 or any(None in column for column in flags):
+        return None
+    names = [column.title for column in classes]
+    rows = (_Names(itertools.compress(names, row)) for row in zip(*flags, strict=True))
+    labels = Array(columns[0].path, "", np.fromiter(rows, dtype=object, count=len(flags[0])))
+    labels.beside = ids
+    return labels
 
 
 def labels_from_cells(cells: Iterable[object]) -> Labels:
@@ -109,7 +135,11 @@ def _with_lists_read(values: np.ndarray) -> np.ndarray:
         members = cell if isinstance(cell, list | tuple | np.ndarray) else list_members(cell)
         if members is None and not as_text(cell):
             rows.append(None)
-        elif members is not None and set(flags := [_FLAGS.get(as_text(member)) for member in members]) <= {0, 1}:
+        elif (
+            members is not None
+            and not isinstance(cell, _Names)
+            and set(flags := [_FLAGS.get(as_text(member)) for member in members]) <= {0, 1}
+        ):
             rows.append(list(map(bool, flags)))
         else:
             return values

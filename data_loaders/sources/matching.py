@@ -163,7 +163,8 @@ def _match(layout: Layout, arrays: Sequence[Array], named: Named) -> Match:
             pools = [[array for array in pool if array in vectors] for pool in pools] + pools
         elif role == "ids":
             images = {array.path for array in match.arrays.get("image", [])}
-            pools.insert(0, [array for array in arrays if array.path in images])
+            # The ids in the images' own file, or in a file of nothing else, are those in the images' order.
+            pools = [[a for a in arrays if a.path in images], [a for a in arrays if not a.key], *pools]
         for pool in pools:
             for name in map(_normal, names):
                 if found := [array for array in pool if any(fnmatchcase(alias, name) for alias in aliases[array])]:

@@ -1,8 +1,13 @@
 """Ids, class names and split names, from whatever a file holds for them."""
 
+from __future__ import annotations
+
+import os
 import re
 import unicodedata
 from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +17,9 @@ from data_loaders.datasets.items import Where
 from data_loaders.datasets.splits import SPLIT_DTYPE
 from data_loaders.sources.tables import column_name, find_table, read_table, split_key
 from data_loaders.sources.written_lists import list_members
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 RETRIEVAL_SPELLINGS = {"query": "test", **dict.fromkeys(["database", "db", "retrieval", "gallery"], "database")}
 """These words also name files and folders that are no split, so in a name they give way to the other spellings."""
@@ -156,19 +164,22 @@ def split_in_name(name: str) -> tuple[str | None, str]:
     return _SPELLINGS_IN_NAMES[word.lower()], "_".join(words)
 
 
-def read_splits(argument: Address, ids: Sequence[str], present: np.ndarray | None) -> tuple[np.ndarray, list[str]]:
+def read_splits(
+    argument: Address | pd.DataFrame, ids: Sequence[str], present: np.ndarray | None
+) -> tuple[np.ndarray, list[str]]:
     """Read each id's split from a table. It must list every id but those of a database, which then stay there.
 
     Args:
-        argument: The table, as `FILE[:COLUMN]`. Its ids may stand under any header.
+        argument: The table, as `FILE[:COLUMN]` or a data frame. Its ids may stand under any header.
         ids: The ids whose splits are wanted.
         present: The splits that the table replaces, if there are any.
 
     Returns:
         The split of each id, and a note if the table takes rows out of the database.
     """
-    path, column = split_key(argument)
-    table = find_table(path, [["id"], [column or "split"]]) or read_table(path, [])
+    source, column = split_key(argument) if isinstance(argument, str | os.PathLike) else (argument, None)
+    table = find_table(source, [["id"], [column or "split"]]) or read_table(source, [])
+    path = source if isinstance(source, Path) else table.path
     wanted = set(ids)
     key = max(table.columns, key=lambda name: (len(wanted.intersection(table[name])), name == "id"))
     others = [name for name in table.columns if name != key and not is_index_name(name)]

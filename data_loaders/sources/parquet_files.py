@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from data_loaders.common.errors import UserError
 from data_loaders.sources.arrays import Array, only_vector_column, reading
 from data_loaders.sources.feature_columns import SAMPLE_ROWS, FeatureColumns, find_feature_columns
+from data_loaders.sources.label_values import indicator_columns
 from data_loaders.sources.limits import refuse_too_many_rows
 from data_loaders.sources.matrices import Streamed, batch_rows
 from data_loaders.sources.names import COLUMN_SYNONYMS, INDEX_COLUMN, is_id_name, is_index_name
@@ -92,6 +93,10 @@ class _Table(Array):
         found = [array for name in names for array in self._columns if column_name(array.key) == name]
         others = [array for array in self._columns if not is_index_name(array.key)]
         others = [array for array in others if is_id_name(array.key) == (role == "id")] or others
+        if not found and role == "label" and len(others) > 1:
+            if indicators := indicator_columns([*self._columns, *self._ranges]):
+                return indicators
+            others = [array for array in others if len(set(map(str, array.values()))) < self._rows]
         if not found and len(others) != 1:
             listed = ", ".join(array.key for array in self._columns)
             raise UserError(f"Name the column for the {role}, as in {self.path}:COLUMN. Found: {listed}.")

@@ -48,10 +48,8 @@ class FeatureTable:
         self._width = len(rows[0]) if rows else 0
         self._first_line = records[first][0] if rows else 1
         self._header = records[first - 1][1] if first else []
-        # R writes no header above its row names.
-        names = ["", *self._header] if len(self._header) == self._width - 1 > 1 else self._header
-        self._names = names if len(names) == self._width else None
         samples = list(zip(*(cells for cells in rows if len(cells) == self._width), strict=True))
+        self._names = _column_names(self._header, samples)
         self.features = find_feature_columns(self._names, samples)
         chosen = set(self.features.positions)
         self._other_positions = [at for at, cells in enumerate(samples) if at not in chosen and any(cells)]
@@ -139,6 +137,18 @@ def _first_records(lines: Sequence[str], delimiter: str) -> list[tuple[int, list
                 records.append((line, cells))
             line = reader.line_num + 1
     return records
+
+
+def _column_names(above: list[str], samples: Sequence[Sequence[str]]) -> list[str] | None:
+    """The row above the numbers, if it names their columns and so is no title. Only an index may lack a name."""
+    if not samples:
+        return None
+    has_fractions = any(is_numeric_cell(cell) and not cell.isdecimal() for cell in samples[0])
+    # R writes no cell at all above its row names.
+    names = ["", *above] if len(above) == len(samples) - 1 > 1 else above
+    if len(names) != len(samples) or (has_fractions and not names[0]):
+        return None
+    return names if all(name or not any(cells) for name, cells in zip(names[1:], samples[1:], strict=True)) else None
 
 
 def _is_numbered_header(cells: Sequence[str]) -> bool:

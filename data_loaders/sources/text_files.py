@@ -8,11 +8,13 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from data_loaders.common.errors import UserError
 from data_loaders.sources.arrays import Array, only_vector_column
 from data_loaders.sources.cell_types import TextColumn
 from data_loaders.sources.feature_columns import is_numeric_cell
+from data_loaders.sources.label_values import indicator_columns
 from data_loaders.sources.names import COLUMN_SYNONYMS, INDEX_COLUMN, class_names, is_id_name, is_number
 from data_loaders.sources.tables import HEADER_WITHIN_LINES, Table, column_name, find_table, open_lines, read_records
 from data_loaders.sources.text_feature_tables import FeatureTable
@@ -30,42 +32,52 @@ class TableColumn(TextColumn):
     """One column of a table, as strings.
 
     Args:
+        path: The table's file, as the user spelt it.
         table: The table.
         name: The column's header, in any case.
     """
 
-    def __init__(self, table: Table, name: str) -> None:
-        super().__init__(table.path, name, table[name], table.lines)
-        self._table = table
+    def __init__(self, path: Path, table: Table, name: str) -> None:
+        super().__init__(path, name, table[name], table.lines)
+        self._table, self._typed = table, table.typed.get(column_name(name))
+        if self._typed is not None and pa.types.is_nested(self._typed.type):
+            self.data = np.fromiter(self._typed.to_pylist(), dtype=object, count=len(table))
+
+    def where(self, row: int) -> str:
+        return f"{self.path}, {self._table.unit} {self._table.lines[row]}"
+
+    def scalars(self) -> pa.Array | None:
+        if self._typed is None:
+            return super().scalars()
+        return None if pa.types.is_nested(self._typed.type) else self._typed
 
     @property
     def title(self) -> str:
         return self._table.headers[column_name(self.key)]
 
     def siblings(self) -> Sequence[Array]:
-        self.beside = self.beside or table_columns(self._table)
+        self.beside = self.beside or table_columns(self.path, self._table)
         return self.beside
 
 
-def table_columns(table: Table) -> list[Array]:
+def table_columns(path: Path, table: Table) -> list[Array]:
     """List a table's columns.
 
     Args:
+        path: The table's file, as the user spelt it.
         table: The table.
 
     Returns:
         Each column that has a header, and a data frame's index, which has none.
     """
-    columns: list[Array] = [TableColumn(table, name) for name in table.columns]
-    if table.path.suffix.lower() in TEXT_SUFFIXES and INDEX_COLUMN not in table.columns:
-        with open_lines(table.path) as file:
+    columns: list[Array] = [TableColumn(path, table, name) for name in table.columns]
+    if path.suffix.lower() in TEXT_SUFFIXES and INDEX_COLUMN not in table.columns:
+        with open_lines(path) as file:
             above = [line for line in itertools.islice(file, table.lines[0] - 1) if line.strip(' ,;\t"\r\n')]
             if above and (corner := re.match(r'(?:"")?([,;\t])', above[-1])):
-                first_cells = {
-                    line: cells[0] for line, cells in read_records(table.path, file, corner[1], table.lines[0])
-                }
+                first_cells = {line: cells[0] for line, cells in read_records(path, file, corner[1], table.lines[0])}
                 cells = [first_cells.get(line, "") for line in table.lines]
-                columns += [TextColumn(table.path, INDEX_COLUMN, cells, table.lines)] if any(cells) else []
+                columns += [TextColumn(path, INDEX_COLUMN, cells, table.lines)] if any(cells) else []
     for column in columns:
         column.beside = columns
     return columns
@@ -88,8 +100,11 @@ class TextFile(Array):
         if numbers.features.is_wide:
             groups = numbers.features.by_modality
             return [*(numbers.matrix(name, positions) for name, positions in groups.items()), *numbers.other_columns]
-        table = self.table or self._table_with_any_header
-        return table_columns(table) if table else []
+        table = self.table
+        # A file without the usual headers is no concern until it is used.
+        with suppress(UserError):
+            table = table or self._table_with_any_header
+        return table_columns(self.path, table) if table else []
 
     @cached_property
     def _feature_table(self) -> FeatureTable:
@@ -100,7 +115,8 @@ class TextFile(Array):
         numbers = self._feature_table
         with open_lines(self.path) as file:
             has_lists = any(_OPENS_LIST.search(line) for line in itertools.islice(file, HEADER_WITHIN_LINES))
-        if has_lists and not numbers.features.is_wide and (vectors := only_vector_column(self.listed())):
+        table = (self.table or self._table_with_any_header) if has_lists and not numbers.features.is_wide else None
+        if table and (vectors := only_vector_column(table_columns(self.path, table))):
             return vectors.features()
         if numbers.has_other_columns and numbers.features.positions:
             return numbers.matrix("", numbers.features.positions)
@@ -108,8 +124,8 @@ class TextFile(Array):
 
     @cached_property
     def _table_with_any_header(self) -> Table | None:
-        """The file as a table, if a row of several words heads it. Other files are no concern until they are used."""
-        with suppress(UserError), open_lines(self.path) as file:
+        """The file as a table, if a row of several words heads it."""
+        with open_lines(self.path) as file:
             for line in itertools.islice(file, HEADER_WITHIN_LINES):
                 delimiter = max("\t;,", key=line.count)
                 cells = [cell.strip().strip('"') for cell in line.split(delimiter)]
@@ -124,10 +140,12 @@ class TextFile(Array):
         if table := self.table:
             names = list(table.columns)
             if role == "label" and role not in names:
+                if indicators := indicator_columns(table_columns(self.path, table)):
+                    return indicators
                 raise UserError(f"Name the column of labels, as in {self.path}:COLUMN. Found: {', '.join(names)}.")
             ids = next(filter(is_id_name, names), names[0])
             name = role if role in names else ids if role == "id" else names[-1]
-            return None if (role, name) == ("id", "label") else TableColumn(table, name)
+            return None if (role, name) == ("id", "label") else TableColumn(self.path, table, name)
         lines, cells = self._list
         if role == "id":
             is_labels_alone = cells.shape[1] == 1 and 2 * len(set(cells[:, 0])) <= len(cells)

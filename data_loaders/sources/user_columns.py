@@ -97,7 +97,9 @@ def with_user_columns(
         notes.append(f"Not kept, as they hold no single value for each image or text: {listing(left_out)}.")
     if indexes := [array.brief for array in match.spare if isinstance(array, TextColumn) and is_row_index(array)]:
         notes.append(f"Taken as a data frame's index, and not as data: {', '.join(indexes)}.")
-    notes += [_unnamed_columns_note(array) for array in [*image.arrays, *text.arrays] if _has_unnamed_columns(array)]
+    for features in [*image.arrays, *text.arrays]:
+        if beside := [array.title for array in features.siblings() if not features.key and _is_noteworthy(array)]:
+            notes.append(f"Not taken as features in {features.path.name}: {', '.join(beside)}.")
     if unused := [path.name for path in match.found_files if path not in used_files]:
         more = f" and {len(unused) - ARRAYS_SHOWN:,} more" if len(unused) > ARRAYS_SHOWN else ""
         notes.append(f"Not used: {', '.join(unused[:ARRAYS_SHOWN])}{more}.")
@@ -131,13 +133,9 @@ def _is_key(array: Array, alignment: Alignment) -> bool:
     return is_row_index(array) or array.identity in {key.identity for key in keys}
 
 
-def _has_unnamed_columns(features: Array) -> bool:
-    return any(is_unnamed(array.key) for array in features.siblings())
-
-
-def _unnamed_columns_note(features: Array) -> str:
-    names = ", ".join(array.key for array in features.siblings())
-    return f"Taken as ids or row numbers, and not as features: {names} of {features.path.name}."
+def _is_noteworthy(array: Array) -> bool:
+    """An index with a header of its own has another note, or none if pandas merely counted the rows."""
+    return is_unnamed(array.key) or not is_row_index(array)
 
 
 def _by_name(arrays: Sequence[Array], match: Match) -> list[tuple[str, list[Array | None]]]:

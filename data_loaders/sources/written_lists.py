@@ -11,7 +11,7 @@ from data_loaders.datasets.items import Where
 
 # NumPy 2 writes the members of a list as `np.float32(0.5)` or `np.str_('cat')`.
 _NUMPY_SCALAR = re.compile(r"""np\.\w+\(('[^']*'|"[^"]*"|[^()]*)\)""")
-_LIST = re.compile(r"(?:array\(|tensor\()?\[(.*)\](?:(?:,\s*\w+=.*)?\))?|\((.*,.*)\)|\{(.*)\}", re.DOTALL)
+_LIST = re.compile(r"(?:array\(|tensor\()?\[(.*)\](?:(?:,\s*\w+=.*)?\))?|\((['\"\d-].*,.*)\)|\{(.*)\}", re.DOTALL)
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 # Enough of a cell for the user to recognise it.

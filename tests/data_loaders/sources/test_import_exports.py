@@ -108,6 +108,33 @@ def test_an_index_without_a_header_holds_ids(tmp_path):
     assert_rows_kept(tmp_path / "out", IDS)
 
 
+def test_a_file_of_ids_gives_the_order_of_the_features(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, values in {"image": ROWS.image, "text": ROWS.text, "ids": IDS}.items():
+        np.save(name, values)
+    pd.DataFrame({"id": IDS, "label": ROWS.label}).iloc[ORDER].to_csv("labels.csv", index=False)
+    assert not [note for note in import_dataset(".", "out").notes if "Not used" in note]
+    assert_rows_kept(tmp_path / "out", IDS)
+
+
+@pytest.mark.parametrize("container", ["csv", "memory"])
+def test_columns_of_zeros_and_ones_name_the_classes(tmp_path, container):
+    table = pd.get_dummies(pd.Series(ROWS.label, pd.Index(IDS, name="id"))).add_prefix("c").reset_index()
+    frame = CONTAINERS[container](table.iloc[ORDER], tmp_path / "labels")
+    labels = tmp_path / "labels.csv" if frame is None else frame
+    splits = pd.DataFrame({"sku": IDS, "fold": ROWS.split}).iloc[ORDER]
+    import_dataset({"image": ROWS.image, "text": ROWS.text, "id": IDS}, tmp_path / "out", labels=labels, splits=splits)
+    stored = assert_rows_kept(tmp_path / "out", IDS, labels=np.char.add("c", ROWS.label.astype(str)))
+    assert stored.index[stored.split == "test"].tolist() == list(range(48, 60))
+
+
+def test_json_lines_hold_features(tmp_path):
+    frame = pd.DataFrame({"id": IDS, "image": ROWS.image.tolist(), "text": ROWS.text.tolist(), "label": ROWS.label})
+    frame.to_json(tmp_path / "f.jsonl", orient="records", lines=True)
+    import_dataset(tmp_path / "f.jsonl", tmp_path / "out")
+    assert_rows_kept(tmp_path / "out", IDS)
+
+
 def test_rows_that_only_one_file_has_are_counted(tmp_path):
     np.savez(tmp_path / "f.npz", image=ROWS.image, text=ROWS.text, id=IDS)
     pd.DataFrame({"name": ["a", "b", *IDS[2:]], "label": ROWS.label}).to_csv(tmp_path / "labels.csv", index=False)
@@ -170,6 +197,12 @@ def test_features_without_ids_need_to_be_told_which_file_is_in_their_order(tmp_p
 def test_an_index_or_a_label_is_no_feature(tmp_path, save):
     save(pd.DataFrame(ROWS.image), tmp_path / "f.csv")
     np.testing.assert_array_equal(read_features(tmp_path / "f.csv"), ROWS.image)
+
+
+@pytest.mark.parametrize("title", ["Report,,", "sep=,", "Features, final", ",Features,"])
+def test_a_title_is_not_taken_for_the_header_of_an_index(tmp_path, title):
+    np.savetxt(tmp_path / "f.csv", ROWS.image[:, :3], delimiter=",", header=title, comments="")
+    np.testing.assert_array_equal(read_features(tmp_path / "f.csv"), ROWS.image[:, :3])
 
 
 @pytest.mark.parametrize("container", ["csv with an index", "parquet", "memory"])
