@@ -15,7 +15,8 @@ from data_loaders.sources.cell_types import TextColumn
 from data_loaders.sources.feature_columns import SAMPLE_ROWS, find_feature_columns, is_numeric_cell
 from data_loaders.sources.matrices import Streamed, batch_rows
 from data_loaders.sources.names import INDEX_COLUMN
-from data_loaders.sources.tables import HEADER_WITHIN_LINES, open_lines, read_records
+from data_loaders.sources.quoting import split_records
+from data_loaders.sources.tables import HEADER_WITHIN_LINES, open_lines
 
 _DELIMITERS = "\t;, "
 # Enough of a cell for the user to recognise it.
@@ -103,8 +104,9 @@ class FeatureTable:
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
         with open_lines(self._path) as file:
             lines = itertools.islice(file, self._first_line - 1, None)
-            for line, cells in read_records(self._path, lines, self._delimiter, self._first_line):
-                if cells == self._header:
+            for record in split_records(self._path, lines, self._delimiter, self._first_line, "csv"):
+                line, cells = record.line, _stripped(record.cells)
+                if cells == self._header or not any(cells):
                     continue
                 if len(cells) < self._width or any(cells[self._width :]):
                     raise UserError(
@@ -132,11 +134,15 @@ def _first_records(lines: Sequence[str], delimiter: str) -> list[tuple[int, list
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     with suppress(csv.Error):
         for record in reader:
-            cells = [cell.strip("\0").strip() for cell in record]
+            cells = _stripped(record)
             if any(cells) and not lines[line - 1].startswith("# "):
                 records.append((line, cells))
             line = reader.line_num + 1
     return records
+
+
+def _stripped(cells: Sequence[str]) -> list[str]:
+    return [cell.strip().strip("\0") for cell in cells]  # Fixed-width exports pad with NUL.
 
 
 def _column_names(above: list[str], samples: Sequence[Sequence[str]]) -> list[str] | None:

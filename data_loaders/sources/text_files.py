@@ -75,7 +75,8 @@ def table_columns(path: Path, table: Table) -> list[Array]:
         with open_lines(path) as file:
             above = [line for line in itertools.islice(file, table.lines[0] - 1) if line.strip(' ,;\t"\r\n')]
             if above and (corner := re.match(r'(?:"")?([,;\t])', above[-1])):
-                first_cells = {line: cells[0] for line, cells in read_records(path, file, corner[1], table.lines[0])}
+                records = read_records(path, itertools.chain(above[-1:], file), corner[1], table.lines[0] - 1)
+                first_cells = {line: cells[0] for line, cells in records}
                 cells = [first_cells.get(line, "") for line in table.lines]
                 columns += [TextColumn(path, INDEX_COLUMN, cells, table.lines)] if any(cells) else []
     for column in columns:
