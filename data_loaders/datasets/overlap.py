@@ -6,6 +6,8 @@ from data_loaders.datasets.items import Modality
 
 # Different images may well agree in this few numbers, so such an image counts only together with its text.
 NARROW_COLUMNS = 16
+# Any large odd number keeps two hashes from cancelling where an item's image and text have one vector.
+_MIXER = 1_000_003
 # The validation split is most often cut from the user's training rows, so for test rows it counts with them.
 _COMPARED = (("val", ["train"]), ("test", ["train", "val"]), ("test", ["database"]))
 
@@ -38,9 +40,9 @@ class Overlap:
     def notes(self) -> list[str]:
         """A note for each split that shares items with one that it should be held apart from."""
         notes = []
+        pairs = self._images * _MIXER + self._texts
         for held_out, others in _COMPARED:
             ours, theirs = self._splits == held_out, np.isin(self._splits, others)
-            pairs = self._images - self._texts
             same = np.isin(pairs[ours], pairs[theirs])
             if self._images_suffice:
                 same |= np.isin(self._images[ours], self._images[theirs]) & (self._images[ours] != 0)

@@ -62,7 +62,10 @@ class Catalog:
         self.unread: list[Path] = []
         for source in sources:
             if not isinstance(source, str | os.PathLike):
-                self.named_files.append(self._add_in_memory(source, "source")[0].path)
+                first = self._add_in_memory(source, "source")[0]
+                if first.is_lone_array and not first.key:
+                    raise UserError("An array does not say what it holds. For sources=array, pass image= and text=.")
+                self.named_files.append(first.path)
             elif "://" in str(source):
                 raise UserError(f"{redact(str(source))} is not a dataset, and feature files must be on a local disk.")
             elif (path := Path(source).expanduser()).is_dir() and not shard_files(path):

@@ -302,6 +302,11 @@ def test_held_out_rows_that_occur_in_train_are_counted(tmp_path, test, width, sa
     assert [line.partition(",")[0] for line in summary.notes if "also in" in line] == ([note] if note else [])
 
 
+def test_rows_whose_image_equals_their_text_are_not_the_same_row(tmp_path):
+    notes = import_dataset(image=ROWS.image, text=ROWS.image, out=tmp_path / "out").notes
+    assert not [line for line in notes if "also in" in line]
+
+
 def test_arrays_in_memory_give_the_dataset_that_their_file_gives(tmp_path):
     np.savez(tmp_path / "f.npz", image=ROWS.image, text=ROWS.text, label=np.array(list("-abc"))[ROWS.label], id=IDS)
     options = {"labels": pd.Series(ROWS.label), "ids": IDS, "classes": ["a", "b", "c"]}
