@@ -1,6 +1,7 @@
 """Images, decoded to what a person sees in a viewer."""
 
 import io
+import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -59,7 +60,7 @@ def _opened(picture: Picture, name: str | None) -> Iterator[Image.Image]:
     else:
         source = Path(picture).expanduser()
         name = name or str(source)
-        if not source.is_file():
+        if not os.path.isfile(source):  # noqa: PTH113 (`Path.is_file` raises for a name that is too long)
             raise UserError(f"The image {name} is missing.")
     try:
         with nullcontext(source) if isinstance(source, Image.Image) else Image.open(source, formats=FORMATS) as image:

@@ -157,13 +157,14 @@ def json_columns(source: object, value: Any) -> list[tuple[str, pa.Array]]:
     if isinstance(value, dict):
         parts = list(value.values())
         lists_of_records = [part for part in parts if isinstance(part, list) and part and isinstance(part[0], dict)]
-        if {"columns", "data"} <= value.keys() and all(isinstance(part, list) for part in [*parts, *value["data"]]):
+        are_lists = all(isinstance(part, list) for part in parts)
+        if are_lists and {"columns", "data"} <= value.keys() and all(isinstance(row, list) for row in value["data"]):
             value = [dict(zip(map(str, value["columns"]), row, strict=False)) for row in value["data"]]
         elif len(lists_of_records) == 1:
             value = lists_of_records[0]
         elif lists_of_records:
             raise UserError(f"{source} holds several lists of records, under {', '.join(value)}. Save one of them.")
-        elif all(isinstance(part, list) and len(part) == len(parts[0]) for part in parts):
+        elif are_lists and len(set(map(len, parts))) == 1:
             return [(name, typed_values(source, part)) for name, part in value.items()]
         elif all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts):
             if all(key.isdecimal() for key in value):

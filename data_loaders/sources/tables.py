@@ -54,6 +54,8 @@ class Table:
     """The same columns in their own types, if the table's form has types."""
     unit: str = "line"
     """What `lines` counts."""
+    is_typed_by_hand: bool = False
+    """Whether it is a sheet, where a column of numbers may hold some as text, or a word such as "n/a"."""
     notes: list[str] = field(default_factory=list)
     """What was decided on the user's behalf, and what was not read."""
     bad_lines: dict[int, str] = field(default_factory=dict)
@@ -377,7 +379,7 @@ def _sheet_table(file: Location, reading: Reading) -> Table | None:
     notes = _unnamed_columns_note(file, sum(not title and cells.null_count < len(cells) for title, cells in columns))
     if others := [other for other in sheets if other != name and sheets[other]]:
         notes.append(f"The sheet {name!r} of {file.name} was read. These were not: {', '.join(others)}.")
-    return replace(typed_table(str(file), columns), lines=list(rows), notes=notes)
+    return replace(typed_table(str(file), columns), lines=list(rows), notes=notes, is_typed_by_hand=True)
 
 
 def _unnamed_columns_note(file: Location, count: int) -> list[str]:

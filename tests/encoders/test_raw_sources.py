@@ -121,3 +121,19 @@ def test_labels_that_never_repeat_are_kept_as_a_column(clip, tmp_path):
     frame = pd.DataFrame({"image": list(map(picture, range(6))), "text": "red", "label": list("abcdef")})
     summary = csan_dist.extract(frame, tmp_path / "out", image_encoder=clip, text_encoder="bag-of-words")
     assert (sum(summary.splits.values()), summary.classes, summary.columns[-1]) == (6, [], "user_label")
+
+
+@pytest.mark.parametrize("ending", ["tar.gz", "parquet"])
+def test_a_container_that_is_cut_off_does_not_cost_the_others(clip, tmp_path, ending):
+    noise = io.BytesIO()
+    Image.fromarray(np.random.default_rng(0).integers(0, 255, (200, 200, 3), dtype=np.uint8)).save(noise, "PNG")
+    (tmp_path / "data").mkdir()
+    cut, whole = (tmp_path / "data" / f"{number}.{ending}" for number in range(2))
+    for path, image in ((cut, noise.getvalue()), (whole, picture(1))):
+        if ending == "parquet":
+            pd.DataFrame({"image": [image]}).to_parquet(path)
+        else:
+            shard(path, [(f"{path.name[0]}.png", image)])
+    cut.write_bytes(cut.read_bytes()[:50_000])
+    card = csan_dist.build_index(clip, tmp_path / "data", tmp_path / "index")
+    assert card.items == 1 and str(cut) in card.left_out

@@ -49,7 +49,7 @@ def read_caption_list(file: Location, quoting: Quoting) -> Table | None:
                 numbers.append(number)
             elif numbers:
                 bad_lines[number] = "does not start with the name of an image."
-            elif [is_known_name(column_name(word)) for word in line.split()] != [True, True]:
+            elif "\t" in line or [is_known_name(column_name(word)) for word in re.split(" +", line)] != [True, True]:
                 return None
     if not numbers:
         return None

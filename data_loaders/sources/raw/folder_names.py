@@ -67,7 +67,8 @@ def read_folder_names(paths: Sequence[str], *, finds_classes: bool) -> FolderMea
         else:
             like_splits = [name for name in named if name.lower() in _SPLIT_WORDS]
             has_folders_below = len({tuple(parts[depth + 1 :]) for parts in folders}) > 1
-            if meaning.splits is None and len(like_splits) + has_folders_below > 1:
+            has_splits_below = any(splits_named(set(below)) for below in list(meaning.levels.values())[depth + 1 :])
+            if meaning.splits is None and not has_splits_below and len(like_splits) + has_folders_below > 1:
                 raise UserError(
                     f"The folders {shown} could be splits or classes. Rename them to train, val and test, or name the "
                     f"level of the classes, as in --label-column {level}, or pass --label-column none."

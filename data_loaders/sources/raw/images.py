@@ -48,7 +48,7 @@ class MemoryImage:
     """An image that is held in memory."""
 
     content: Any = field(compare=False, repr=False)
-    """A file's bytes, or a PIL image."""
+    """A file's bytes, a PIL image, or the `UserError` that says why there is neither."""
     identity: object
     """Equal for the rows that show the same image."""
     path: str
@@ -61,6 +61,8 @@ class MemoryImage:
 
     def load(self) -> Any:
         """Its content."""
+        if isinstance(self.content, UserError):
+            raise self.content
         return self.content
 
 
@@ -123,11 +125,15 @@ def unpacked(images: Iterable[RawImage]) -> Iterator[FileImage | MemoryImage]:
         Each in a form that any thread may load.
     """
     for image in images:
-        yield (
-            MemoryImage(image.load(), image.identity, image.path, str(image))
-            if isinstance(image, PackedImage)
-            else image
-        )
+        if not isinstance(image, PackedImage):
+            yield image
+            continue
+        content: bytes | UserError
+        try:
+            content = image.load()
+        except UserError as error:
+            content = error  # Raised when this image is loaded, so that it does not cost those that follow.
+        yield MemoryImage(content, image.identity, image.path, str(image))
 
 
 @lru_cache(maxsize=1)

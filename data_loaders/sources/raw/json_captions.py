@@ -74,5 +74,5 @@ def _karpathy_image(image: dict[str, Any]) -> dict[str, Any]:
     if image.get("filename") and image.get("filepath"):
         record["filename"] = f"{image['filepath']}/{image['filename']}"
     if isinstance(sentences := record.pop("sentences", None), list):
-        sentences = [one.get("raw", one) if isinstance(one, dict) else one for one in sentences]
+        sentences = [one.get("raw", one or None) if isinstance(one, dict) else one for one in sentences]
     return record | {"caption": sentences}

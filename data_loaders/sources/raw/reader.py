@@ -1,9 +1,11 @@
 """The one reader of raw sources, which tells their containers apart."""
 
+import gc
 import os
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
@@ -28,7 +30,8 @@ from data_loaders.sources.raw.parquet import packed_in_parquet, read_parquet
 from data_loaders.sources.raw.rows import Rows, joined, rows_of
 from data_loaders.sources.raw.shards import SHARD_SUFFIXES, add_shard, packed_in_shard
 from data_loaders.sources.raw.sidecars import read_tree
-from data_loaders.sources.tables import describe_start, file_at, open_table
+from data_loaders.sources.raw.templates import columns_in
+from data_loaders.sources.tables import Reading, describe_start, file_at, open_table
 
 RawSource: TypeAlias = Address | pd.DataFrame
 """A table, a shard or a folder, as a path or a URI; or a data frame."""
@@ -41,6 +44,19 @@ _PACKED = re.compile(
 )
 
 
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """Reading makes millions of objects and no cycles, and Python's search for cycles would take seconds."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_cycle_collection()
 def read_raw(source: RawSource, options: RawOptions | None = None) -> Rows:
     """Read a raw source. No image is decoded yet.
 
@@ -106,18 +122,17 @@ def _read_table(file: Location, root: Location, options: RawOptions, sheet: str 
         return read_json_captions(file, root)
     if is_image_name(name):
         raise UserError(f"{file} is one image. Give its folder, or a table of images.")
-    reading = roles.table_reading(options, sheet)
+    readings = roles.table_readings(options, sheet)
     if name.endswith(table_files.JSON_LINES_SUFFIXES):
-        reading = replace(reading, is_header=lambda names: True)
-    is_text = not name.endswith(table_files.TYPED_SUFFIXES)
-    table = read_caption_list(file, options.quoting) if is_text else None
-    table = table or open_table(file, reading)
-    # A header of one word could also be a title, so it counts only where no fuller one follows.
-    table = table or open_table(file, replace(reading, is_header=lambda names: any(map(roles.is_known_name, names))))
+        readings = [Reading(lambda names: True)]
+    table = None if name.endswith(table_files.TYPED_SUFFIXES) else read_caption_list(file, options.quoting)
+    for reading in readings:
+        table = table or open_table(file, reading)
     if table is None:
+        wanted = [*columns_in(options.image_column or "image"), *columns_in(options.text_column or "text")]
         raise NoHeaderError(
-            f"{file} needs a header row with the columns: {options.image_column or 'image'}, "
-            f"{options.text_column or 'text'}. {describe_start(file)}\n"
+            f"{file} needs a header row with the columns: {', '.join(wanted)}. "
+            f"{describe_start(file)}\n"
             "Name its own columns with --image-column and --text-column."
         )
     return Listing(table, root)
@@ -193,8 +208,17 @@ def _names_files(metadata: Location) -> bool:
 
 def _read_tables(files: Sequence[Location], root: Location, options: RawOptions) -> Rows:
     split_of = _splits_of_files(files, root)
-    listings = (replace(_read_table(file, file.parent, options), split=split_of.get(file.path, "")) for file in files)
-    return joined([rows_of(listing, options) for listing in listings])
+    parts, problems = [], []
+    for file in files:
+        try:
+            listing = _read_table(file, file.parent, options)
+            parts.append(rows_of(replace(listing, split=split_of.get(file.path, "")), options))
+        except UserError as error:
+            problems.append(Problem(str(file), str(error)))
+    if not parts:
+        raise UserError(problems[0].cause)
+    rows = joined(parts)
+    return replace(rows, problems=[*problems, *rows.problems])
 
 
 def _splits_of_files(files: Sequence[Location], root: Location) -> dict[str, str]:

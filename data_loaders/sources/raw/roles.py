@@ -21,15 +21,16 @@ _NUMBERED_CAPTION = re.compile(r"(text|txt|caption|sentence)s?_?\d+")
 _CELLS_SAMPLED = 100
 
 
-def table_reading(options: RawOptions, sheet: str | None = None) -> Reading:
-    """Say how a raw source's table is read.
+def table_readings(options: RawOptions, sheet: str | None = None) -> list[Reading]:
+    """Say how a raw source's table may be read.
 
     Args:
         options: What the user said about the source.
         sheet: The sheet of a workbook, if the user named one.
 
     Returns:
-        The reading. Its header is the first row that names the user's columns, or else images or texts.
+        The readings to try in turn. A remark above the header may hold a word such as "Title", so a row that names
+        both images and texts is looked for first, and a row of one cell last.
     """
     given = [option for option in (options.image_column, options.text_column) if option and option != NO_COLUMN]
     named = {name for option in given for name in columns_in(option)}
@@ -37,14 +38,17 @@ def table_reading(options: RawOptions, sheet: str | None = None) -> Reading:
     def is_free_text(name: str) -> bool:
         return name in columns_in(options.text_column) if options.text_column else _is_text_name(name)
 
-    def is_header(names: Sequence[str]) -> bool:
-        if named:
-            return named <= set(names)
-        has_image, has_text = any(name in _IMAGE_NAMES for name in names), any(map(_is_text_name, names))
-        # A title above the header may be one of these words, or start with one.
-        return (has_image and has_text) or ((has_image or has_text) and sum(map(bool, names)) > 1 and _is_plain(names))
+    def names_one(names: Sequence[str]) -> bool:
+        return named <= set(names) if named else any(map(is_known_name, names)) and not any(map(is_image_name, names))
 
-    return Reading(is_header, is_free_text, options.quoting, sheet, keeps_going=True)
+    def names_one_of_several(names: Sequence[str]) -> bool:
+        return names_one(names) and sum(map(bool, names)) > 1
+
+    def names_both(names: Sequence[str]) -> bool:
+        return any(map(is_image_column, names)) and any(map(_is_text_name, names))
+
+    tests = [*([] if named else [names_both]), names_one_of_several, names_one]
+    return [Reading(test, is_free_text, options.quoting, sheet, keeps_going=True) for test in tests]
 
 
 def is_image_column(name: str) -> bool:
@@ -134,10 +138,6 @@ def plain_column(table: Table, options: RawOptions, role: str, taken: Collection
 
 def _is_text_name(name: str) -> bool:
     return name in (*_CAPTION_NAMES, *_OTHER_TEXT_NAMES, _LAST_TEXT_NAME) or bool(_NUMBERED_CAPTION.fullmatch(name))
-
-
-def _is_plain(names: Sequence[str]) -> bool:
-    return not any(map(is_image_name, names))
 
 
 def _names_images(table: Table, name: str) -> bool:

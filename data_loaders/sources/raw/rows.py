@@ -192,8 +192,8 @@ def _captions(table: Table, columns: Sequence[str]) -> list[tuple[str, ...]]:
 
 def _captions_in(cell: object) -> tuple[str, ...]:
     if isinstance(cell, str):
-        texts = (quoted_list(cell) if cell.startswith("[") else None) or ([] if cell == "[]" else [cell])
-        return tuple(filter(None, map(_on_one_line, texts)))
+        texts = quoted_list(cell)
+        return _member_captions(cell if texts is None else texts)
     if isinstance(cell, list):
         return tuple(itertools.chain.from_iterable(map(_member_captions, cell)))
     if isinstance(cell, dict):
@@ -212,12 +212,14 @@ def _member_captions(member: object) -> tuple[str, ...]:
 
 
 def _on_one_line(text: str) -> str:
-    tidy = " ".join(text.split())
+    tidy = " ".join(text.replace("\0", "").split())
     return text if tidy == text else tidy  # Most captions are tidy, and so need not be held twice.
 
 
 def _typed(table: Table, name: str) -> pa.Array:
-    column = table.typed[name] if table.typed else typed_column(table.columns[name])
+    column = table.typed.get(name)
+    if column is None or (table.is_typed_by_hand and pa.types.is_string(column.type)):
+        column = typed_column(table.columns[name])
     first = next((cell.as_py() for cell in column if cell.is_valid), "") if pa.types.is_string(column.type) else ""
     if not first.startswith("["):
         return column

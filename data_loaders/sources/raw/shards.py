@@ -7,6 +7,7 @@ import tarfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import IO, Any
 
 from data_loaders.common.errors import UserError, first_line
@@ -19,6 +20,8 @@ from data_loaders.sources.raw.listing import Problem
 SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz")
 # Reads of this size take few requests to an object store.
 _BUFFER_BYTES = 1 << 20
+# A page of results shows many images of the same shards, and the list of one takes a few megabytes.
+_SHARDS_REMEMBERED = 32
 
 
 class TarCursor:
@@ -63,7 +66,9 @@ def add_shard(tree: Tree, file: Location) -> None:
                 )
             elif name.lower().endswith(SIDECAR_SUFFIXES):
                 with _reading(file):
-                    tree.sidecars[f"{file}#", name] = stream.read(min(member.size, MAX_SIDECAR_BYTES + 1))
+                    content = stream.read(size := min(member.size, MAX_SIDECAR_BYTES + 1))
+                if len(content) == size:  # Otherwise the shard is cut off here, which the next step reports.
+                    tree.sidecars[f"{file}#", name] = content
             else:
                 tree.others.append(address)
             seen.add(name)
@@ -81,11 +86,17 @@ def packed_in_shard(file: Location, name: str) -> bytes:
     Returns:
         The image's bytes.
     """
-    for member, stream in _members(file):
-        if member.isreg() and posixpath.normpath(member.name) == name:
-            with _reading(file):
-                return stream.read(member.size)
-    raise UserError(f"{file} has no member {name}.")
+    positions = _positions(file, file.version())
+    if name not in positions:
+        raise UserError(f"{file} has no member {name}.")
+    return TarCursor(file).read(positions[name])
+
+
+@lru_cache(maxsize=_SHARDS_REMEMBERED)
+def _positions(file: Location, version: str | None) -> dict[str, tuple[int, int]]:
+    """Where each member lies. `version` makes the cache forget a shard that has changed."""
+    plain = (member for member, _ in _members(file) if member.isreg())
+    return {posixpath.normpath(member.name): (member.offset_data, member.size) for member in plain}
 
 
 def _members(file: Location) -> Iterator[tuple[tarfile.TarInfo, IO[bytes]]]:

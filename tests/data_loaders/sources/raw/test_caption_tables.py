@@ -117,6 +117,8 @@ def test_marks_that_may_or_may_not_be_stray_are_settled_by_an_option(tmp_path):
         "image caption\na.jpg one, two\na.jpg three\n",
         "image_name| comment_number| comment\na.jpg| 0| one, two\na.jpg| 1| three\n",
         "filepath\ttitle\ttags\na.jpg\tone, two\tx\na.jpg\tthree\tx\n",
+        'filepath\ttitle\na.jpg\t"one,\ntwo"\na.jpg\tthree\0\n',
+        "Title;Our photos\nimage;text\na.jpg;one, two\na.jpg;three\n",
         "image;caption;caption_2\na.jpg;one, two;three\n",
         "image;Caption 1;Caption 2;Caption 3\na.jpg;one, two;;three\n",
         "image;captions\na.jpg;['one, two', 'three']\n",
@@ -130,7 +132,7 @@ def test_ways_to_give_an_image_two_captions(tmp_path, content):
 
 
 def test_a_catalog_is_read_by_templates_and_keeps_its_columns(tmp_path):
-    frame = pd.DataFrame({"SKU": [7, 12], "Name": ["Mug", "Cap"], "Dept": ["home", "wear"], "Price": [2.5, None]})
+    frame = pd.DataFrame({"SKU": [7, 12], "Name": ["Mug", "Cap"], "Dept": ["home", "wear"], "Price": [2.5, "n/a"]})
     frame["sizes"] = ["['S', 'M']", "[]"]
     with pd.ExcelWriter(tmp_path / "shop.xlsx") as book:
         for sheet in ("old", "new"):
@@ -160,7 +162,7 @@ def test_a_template_stays_inside_its_source(tmp_path, template, cell):
 
 @pytest.mark.parametrize("template", ["{id.__class__}", "{id!r}", "{id:>999999999}", "{}", "{id"])
 def test_a_template_only_names_columns(tmp_path, template):
-    with pytest.raises(UserError, match=r"is no template|has no column"):
+    with pytest.raises(UserError, match=r"is no template|needs a header row"):
         items(saved(tmp_path, "id,text\n1,x\n"), image_column=template)
 
 

@@ -68,6 +68,7 @@ def tree(root, folders):
         (["eval", "test", "train"], (), ["val", "test", "train"]),
         (["train2017", "val2017"], (), ["train", "val"]),
         (["cat/train", "dog/test"], ("cat", "dog"), ["train", "test"]),
+        (["bus/test", "train/train"], ("bus", "train"), ["test", "train"]),
         (["00000", "00001"], (), None),
         (["part-1/cat", "part-2/dog"], ("cat", "dog"), None),
         (["100APPLE", "101APPLE"], (), None),
