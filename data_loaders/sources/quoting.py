@@ -101,7 +101,10 @@ def _quoted_cells(
         return None
     # A doubled mark, or a first cell in marks, shows that a program has quoted this row.
     is_by_program = '""' in "".join(taken) or re.match(f'"[^"]*"{re.escape(delimiter)}', "".join(taken))
-    if not is_by_program and any(_start_alike(first, row) for row in later):
+    fit_exactly = all(line.count(delimiter) + 1 == width for line in taken if line.strip())
+    # The lines of a caption may each hold one comma by chance, but hardly one tab, or the same several commas.
+    are_rows = fit_exactly and (width > 2 or delimiter != ",") and all(row[0].strip() for row in later)
+    if not is_by_program and (are_rows or any(_start_alike(first, row) for row in later)):
         raise UserError(
             f"{where}: a quotation mark opens a cell that runs over {len(taken):,} lines, which look like rows."
             "\nIf they are rows, remove the mark; if they are one cell, remove its line breaks. "

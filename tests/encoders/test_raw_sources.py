@@ -1,6 +1,7 @@
 """`extract` and `index` on raw data that is imperfect, or in memory."""
 
 import io
+import os
 
 import numpy as np
 import pandas as pd
@@ -65,13 +66,14 @@ def test_index_reads_a_photo_library_and_lists_what_it_left_out(clip, tmp_path):
     photos = tmp_path / "photos"
     for name in ("2019/a.jpe", "@eaDir/a.jpe/THUMB.jpg", "#recycle/old.jpg", "$RECYCLE.BIN/old.jpg", "raw.dng"):
         saved(photos, picture(1, "JPEG"), name)
+    saved(photos, picture(1, "JPEG"), os.fsdecode(b"caf\xe9.jpg"))
     saved(photos, picture(1, "JPEG")[:-30], "cut.jpg")
     load_encoder({"name": clip, "modality": "image"})  # This teaches Pillow HEIC.
     saved(photos, picture(2, "HEIF"), "phone.HEIC")
     card = csan_dist.build_index(clip, photos, tmp_path / "index")
     assert sorted(items_of(tmp_path / "index").id) == ["a", "phone"]
-    assert set(card.left_out) == {f"{photos}/cut.jpg", f"{photos}/raw.dng"}
-    assert "Left out 2" in describe(card) and "raw.dng" in describe(card)
+    assert set(card.left_out) == {f"{photos}/caf\\udce9.jpg", f"{photos}/cut.jpg", f"{photos}/raw.dng"}
+    assert "Left out 3" in describe(card) and "raw.dng" in describe(card)
 
 
 def test_index_takes_the_modality_that_is_asked_for(clip, tmp_path):

@@ -101,6 +101,12 @@ def test_stray_marks_keep_each_row_with_its_label(tmp_path):
     assert (found.captions, found.labels.names()) == ([('"Open',), ("door",), ('12"',)], [["x"], ["y"], ["z"]])
 
 
+def test_rows_are_not_merged_where_their_first_cells_differ_in_form(tmp_path):
+    path = saved(tmp_path, 'name,sku,text\nMug,1,"Open\nBig blue cap,2,12"\n')
+    with pytest.raises(UserError, match="line 2: a quotation mark"):
+        items(path, image_column="{sku}.jpg")
+
+
 def test_marks_that_may_or_may_not_be_stray_are_settled_by_an_option(tmp_path):
     path = saved(tmp_path, 'sku,text\nA1,"Open\nB2,12"\n')
     with pytest.raises(UserError, match=r"(?s)line 2: a quotation mark.*--quoting none"):
