@@ -1,5 +1,5 @@
 # The image of every Ray node. From the repository root:
-#   docker build --file cluster/Dockerfile --tag csan-dist:0.2.0 .
+#   docker build --file cluster/Dockerfile --tag csan-dist:0.3.0 .
 # PyTorch's Linux wheel brings CUDA and NCCL with it, so a host needs only NVIDIA's driver and container toolkit.
 FROM python:3.11-slim
 

@@ -51,7 +51,7 @@ initialization_commands:
     --query Parameter.Value --output text > ~/csan.env
 
 docker:
-  image: YOUR_REGISTRY/csan-dist:0.2.0
+  image: YOUR_REGISTRY/csan-dist:0.3.0
   container_name: csan
   disable_automatic_runtime_detection: true
   run_options:

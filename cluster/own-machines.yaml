@@ -18,7 +18,7 @@ auth:
   ssh_private_key: ~/.ssh/csan-cluster
 
 docker:
-  image: YOUR_REGISTRY/csan-dist:0.2.0
+  image: YOUR_REGISTRY/csan-dist:0.3.0
   container_name: csan
   disable_automatic_runtime_detection: true
   run_options:

@@ -1,5 +1,5 @@
 # The tracking server's image. From the repository root:
-#   docker build --file mlflow/Dockerfile --tag csan-mlflow:0.2.0 .
+#   docker build --file mlflow/Dockerfile --tag csan-mlflow:0.3.0 .
 FROM python:3.11-slim
 
 COPY constraints.txt mlflow/requirements.txt /opt/server/

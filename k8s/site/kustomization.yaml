@@ -5,7 +5,7 @@ namespace: csan
 images:
   - name: csan-dist # Built from cluster/Dockerfile.
     newName: YOUR_REGISTRY/csan-dist
-    newTag: 0.2.0
+    newTag: 0.3.0
   - name: csan-mlflow # Built from mlflow/Dockerfile.
     newName: YOUR_REGISTRY/csan-mlflow
-    newTag: 0.2.0
+    newTag: 0.3.0
