@@ -17,6 +17,7 @@ from benchmarks import (
     goals,
     interfaces,
     quality,
+    raw_reading,
     search,
     step,
     tuning,
@@ -49,6 +50,7 @@ def main() -> None:
             "evaluation": evaluation.main,
             "epochs": lambda: epochs.main(scratch),
             "import": lambda: data_import.main(scratch),
+            "raw-reading": lambda: raw_reading.main(scratch),
             "interfaces": lambda: interfaces.main(scratch),
         }
         if arguments.data:

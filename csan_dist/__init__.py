@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from csan_dist.api.mean_average_precision import mean_average_precision as mean_average_precision
     from csan_dist.api.promote import promote as promote
     from csan_dist.api.report import report as report
+    from csan_dist.api.search import Index as Index
     from csan_dist.api.search import search as search
     from csan_dist.api.sync import sync as sync
     from csan_dist.api.train import train as train
     from csan_dist.api.tune import tune as tune
-    from csan_dist.searching.index import Index as Index
     from data_loaders.common.errors import UserError as UserError
 
 # Imported on first use: torch, Ray and MLflow take seconds, and most commands need only some of them.
@@ -40,7 +40,7 @@ _HOMES = {
     "promote": "csan_dist.api.promote",
     "build_index": "csan_dist.api.build_index",
     "search": "csan_dist.api.search",
-    "Index": "csan_dist.searching.index",
+    "Index": "csan_dist.api.search",
     "contact_sheet": "csan_dist.api.contact_sheet",
     "train": "csan_dist.api.train",
 }

@@ -18,8 +18,9 @@ from csan_dist.encoders.checking import check_images, load_images, texts_where
 from csan_dist.encoders.chunks import Chunk, encode_rows, plan_chunks
 from csan_dist.encoders.vectors import CAPTION_POOLING
 from csan_dist.runtime.devices import Device, local_device
-from csan_dist.runtime.placement import MOST_WORKERS, require_persistent
+from csan_dist.runtime.placement import MOST_WORKERS
 from csan_dist.runtime.session import ray_session
+from csan_dist.runtime.shared_files import require_persistent
 from data_loaders.common.errors import UserError, whole_number
 from data_loaders.common.storage import Address, Location
 from data_loaders.datasets.columns import free_name

@@ -13,7 +13,6 @@ from csan_dist.runtime.devices import Device
 from csan_dist.runtime.nodes import Resources, ask_nodes, live_nodes, room_for, wait_for_room
 from csan_dist.runtime.session import is_private, ray_session
 from csan_dist.runtime.shared_files import SharedFiles
-from csan_dist.runtime.shared_files import require_persistent as require_persistent
 from data_loaders.common.errors import UserError
 
 if TYPE_CHECKING:

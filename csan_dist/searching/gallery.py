@@ -12,16 +12,15 @@ import pyarrow as pa
 
 from csan_dist.evaluation.protocols import Rows, read_rows
 from csan_dist.models.saved import RetrievalModel
+from csan_dist.searching.feature_gallery import feature_gallery
 from csan_dist.searching.gallery_items import Gallery, with_own_columns
 from csan_dist.searching.raw_gallery import raw_gallery
 from data_loaders.common.errors import UserError
 from data_loaders.common.storage import Address, Location
 from data_loaders.datasets.columns import STRING_COLUMNS
-from data_loaders.datasets.items import MODALITIES, Modality, stored_features
+from data_loaders.datasets.items import MODALITIES, Modality
 from data_loaders.datasets.manifest import MANIFEST
 from data_loaders.datasets.reader import Dataset
-from data_loaders.sources.catalog import Catalog
-from data_loaders.sources.label_values import as_text, read_labels
 from data_loaders.sources.raw.listing import NoHeaderError
 from data_loaders.sources.raw.options import RawOptions
 from data_loaders.sources.raw.reader import RawSource, read_raw
@@ -30,8 +29,6 @@ from data_loaders.sources.raw.shards import SHARD_SUFFIXES
 from data_loaders.sources.table_files import PARQUET_SUFFIXES, TYPED_SUFFIXES, holds_bytes, open_parquet
 from data_loaders.sources.tables import column_name, split_key
 
-_ROWS_AT_ONCE = 4096
-"""Bounds the memory of a feature file's rows on their way to vectors."""
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 """A file with one of these endings is a table of raw items if it has such a header, and otherwise a matrix."""
 
@@ -70,12 +67,12 @@ def read_gallery(
     if isinstance(source, pd.DataFrame) or names_columns or not _holds_features(source):
         return raw_gallery(read_raw(source, options), model, modality)
     if Path(source).suffix.lower() not in _TEXT_SUFFIXES:
-        return _of_features(source, model, modality)
+        return feature_gallery(source, model, modality)
     try:
         return raw_gallery(read_raw(source, options), model, modality)
     except NoHeaderError as as_table:
         try:
-            return _of_features(source, model, modality)
+            return feature_gallery(source, model, modality)
         except UserError as as_features:
             raise UserError(f"As features: {as_features}\nAs a table: {as_table}") from None
 
@@ -132,33 +129,3 @@ def _of_dataset(dataset: Dataset, model: RetrievalModel, modality: Modality | No
 
 def _stored_parts(dataset: Dataset, rows: Sequence[Rows]) -> Iterator[np.ndarray]:
     return (part for of_split in rows for part in read_rows(dataset, of_split))
-
-
-def _of_features(source: Address, model: RetrievalModel, modality: Modality | None) -> Gallery:
-    """The named array, else those called `image` and `text`, else the only one; with any `id` and `label` beside."""
-    path, key = split_key(source)
-    catalog = Catalog([path])
-    named = {array.key.lower(): array for array in catalog.arrays}
-    arrays = {m: named[m].features() for m in MODALITIES if m in named and not key and modality in (None, m)}
-    if not arrays:
-        array = catalog.pick(source).features()
-        arrays = {modality or model.modality_of(array.shape[1]): array}
-    rows = next(iter(arrays.values())).shape[0]
-    columns: dict[str, Sequence[object]] = {"id": list(map(str, range(rows)))}
-    if "id" in named:
-        columns["id"] = [as_text(value) for value in named["id"].values().tolist()]
-    if "label" in named:
-        labels, _ = read_labels([named["label"]], [rows])
-        columns["label"] = labels.names() if labels.is_multi else [next(iter(names), None) for names in labels.names()]
-    sizes = {name: len(values) for name, values in columns.items()} | {m: a.shape[0] for m, a in arrays.items()}
-    if set(sizes.values()) != {rows}:
-        raise UserError(f"The arrays of {path} differ in their rows: {sizes}.")
-
-    def parts(modality: Modality) -> Callable[[], Iterator[np.ndarray]]:
-        array = arrays[modality]
-        return lambda: (
-            stored_features(array[start : start + _ROWS_AT_ONCE], lambda row, start=start: array.where(start + row))  # type: ignore[misc]
-            for start in range(0, rows, _ROWS_AT_ONCE)
-        )
-
-    return Gallery(pa.table(columns), {m: parts(m) for m in arrays})

@@ -121,8 +121,8 @@ def _name_images_alike(first: Sequence[str], other: Sequence[str]) -> bool:
 
 def _start_alike(first: Sequence[str], other: Sequence[str]) -> bool:
     """Whether both lines start with a key of one pattern, such as `A-17` and `B-203`, and not with prose."""
-    if len(first) == 1:
-        return True
+    if len(first) == 1 or len(other) == 1:
+        return len(first) == len(other)
     patterns = {re.sub(r"[^\W_]+", "a", cells[0].strip()) for cells in (first, other)}
     is_prose = other[1].startswith(" ") and not first[1].startswith(" ")
     return (len(patterns) == 1 or first[0].startswith('"')) and not is_prose

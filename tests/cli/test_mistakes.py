@@ -103,7 +103,7 @@ def test_absurd_requests_are_refused(refusal, line, cause):
 @pytest.mark.parametrize(
     ("variable", "value", "line", "cause"),
     [
-        ("MLFLOW_TRACKING_URI", "sqlite:///noise.bin", "promote models:/m/1", "not a database"),
+        ("MLFLOW_TRACKING_URI", "sqlite:///noise.bin", "promote models:/m/1", "noise.bin is damaged"),
         ("MLFLOW_TRACKING_URI", "mlflow://here", "evaluate models:/m/1 ds", "Cannot open the MLflow store"),
         ("RAY_ADDRESS", "http://127.0.0.1:8265", "train ds --workers 2", "only takes jobs"),
     ],

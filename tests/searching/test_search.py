@@ -81,6 +81,20 @@ def test_a_gallery_of_one_modality_without_labels(model, index, tmp_path):
         csan_dist.search(tmp_path / "photos", id="0", modality="image")
 
 
+@pytest.mark.parametrize("captions", [1, 3])
+def test_a_feature_files_texts_are_indexed_under_the_images_that_text_row_names(model, tmp_path, captions):
+    text_row = np.random.default_rng(0).permutation(np.arange(len(PAIRS.ids)).repeat(captions))
+    np.savez(tmp_path / "a.npz", image=PAIRS.image, text=PAIRS.text[text_row], text_row=text_row, ids=PAIRS.ids)
+    csan_dist.build_index(model, tmp_path / "a.npz", tmp_path / "index")
+    np.savez(tmp_path / "plain.npz", image=PAIRS.image, text=PAIRS.text, id=PAIRS.ids)
+    csan_dist.build_index(model, tmp_path / "plain.npz", tmp_path / "plain")
+    found, expected = (Index(tmp_path / name).search(id="id3", modality="image") for name in ("index", "plain"))
+    assert [hit.id for hit in found.results] == [hit.id for hit in expected.results]
+    assert found.results[0].id in found._repr_html_()
+    with pytest.raises(UserError, match="text_row"):
+        csan_dist.build_index(model, f"{tmp_path}/a.npz:text", tmp_path / "texts")
+
+
 def test_the_approximate_index_finds_what_exact_search_finds(model, tmp_path):
     pairs = make_items(rows=(6000, 4, 4))
     np.savez(tmp_path / "large.npz", image=pairs.image, text=pairs.text, id=pairs.ids)
