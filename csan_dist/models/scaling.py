@@ -9,6 +9,9 @@ from csan_dist.heads.closed_forms import leading_subspace
 NARROW_COLUMNS = 8
 """Up to this width, a row's length is too large a part of what it says to be thrown away."""
 
+_SHARED_CENTRING = 0.5
+"""The share of its mean that each modality of a shared space loses. The mean is partly the gap between the modalities,
+and partly what the training items are about. Taking all of it costs recall, most of all on other kinds of item."""
 _ENTRY_SIZE = 0.5
 """The root mean square of a scaled entry."""
 _LARGEST_ENTRY = 10.0
@@ -73,7 +76,7 @@ class Scaler(nn.Module):
     def fit_centre(self, sample: Tensor) -> None:
         """Fits only the centring, which keeps the two modalities of a shared space comparable."""
         self.unit.fill_(sample.abs().max().clamp_min(1e-30))
-        self.mean.copy_(self._unit_rows(sample).mean(dim=0))
+        self.mean.copy_(_SHARED_CENTRING * self._unit_rows(sample).mean(dim=0))
 
     def forward(self, features: Tensor) -> Tensor:
         if self._keeps_length:

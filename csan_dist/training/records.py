@@ -197,7 +197,7 @@ class TrainingFolder(RunFolder):
         tags = {name: repr(value) for name, value in numbers.items() if name.endswith(("_map", "_mean_recall"))}
         tags |= {"goal": spec.goal, "chooses_on": spec.chooses_on}
         if objections := self.objections():
-            tags["objection"] = objections[0]
+            tags["objection"] = " ".join(objections)
         metrics = {f"best_{name}" if name.startswith("val_") else name: value for name, value in numbers.items()}
         return Results(metrics | {"best_epoch": outcome.best_epoch}, outcome.best_epoch, documents, model_tags=tags)
 

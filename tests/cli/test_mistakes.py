@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -145,8 +144,7 @@ def test_a_model_too_large_for_the_memory_is_refused(storage, tmp_path):
 
 def test_an_interrupt_while_ray_starts_leaves_no_process(workplace, tmp_path):
     command = [*CSAN, "train", workplace / "ds", "--workers", "2", "--storage", tmp_path]
-    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A shell's background jobs ignore it.
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heeding) as process:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         driver = psutil.Process(process.pid)
         wait_for(lambda: len(driver.children(recursive=True)) >= 4)
         family = driver.children(recursive=True)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import StandardScaler, normalize
 
 from csan_dist import UserError, mean_average_precision
 from csan_dist.models.scaling import Scaler, find_outlier
@@ -95,3 +95,11 @@ def test_a_huge_value_in_a_test_row_spoils_only_that_row(dataset, modality):
     clean = model.embed(features, modality)
     features[0, 3] = 3e38
     np.testing.assert_allclose(model.embed(features, modality)[1:], clean[1:], atol=1e-6)
+
+
+def test_a_shared_space_loses_half_of_its_mean():
+    rows = np.random.default_rng(0).normal(1, 1, (50, 12)).astype(np.float32)
+    scaler = Scaler(12)
+    scaler.fit_centre(torch.from_numpy(rows))
+    expected = normalize(normalize(rows) - normalize(rows).mean(axis=0) / 2)
+    np.testing.assert_allclose(normalize(scaler(torch.from_numpy(rows)).numpy()), expected, atol=1e-5)

@@ -8,8 +8,8 @@ import pytest
 
 from csan_dist.tracking import lease
 from csan_dist.tracking.attempt import attempt
-from csan_dist.tracking.folder import RunFolder
 from csan_dist.tracking.lease import InUse, hold
+from csan_dist.training.records import TrainingFolder
 from csan_dist.training.request import make_spec
 from data_loaders.common.storage import Location
 
@@ -105,7 +105,7 @@ def test_a_holder_whose_renewal_stalls_stops_and_does_not_come_back(tmp_path, mo
 
 
 def test_a_holder_that_was_displaced_leaves_the_outcome_to_its_successor(dataset, tmp_path):
-    folder = RunFolder(Location.of(tmp_path))
+    folder = TrainingFolder(Location.of(tmp_path))
 
     def lose_the_run():
         with attempt(folder, make_spec(dataset), None, None, None):

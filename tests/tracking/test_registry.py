@@ -30,7 +30,7 @@ def train(dataset, storage, **options):
 
 
 def test_promotion_needs_a_working_model_that_is_no_worse_on_the_same_data(dataset, storage, tmp_path):
-    poor = train(dataset, storage, settings=SMALL | {"kernel": "off", "lr": 1e-9})
+    poor = train(dataset, storage, method="cca", settings={})
     good, elsewhere = train(dataset, storage), train(make_dataset(tmp_path / "other", seed=1), storage)
     client = Store.of(Location.of(storage)).client()
 
@@ -76,7 +76,7 @@ def served(uri, storage):
 
 
 def test_served_vectors_are_the_models_own_and_bad_input_gets_400(dataset, storage):
-    result = train(dataset, storage, method="cmsal")
+    result = train(dataset, storage, method="cmsal", settings=SMALL | {"epochs": 30})
     csan_dist.promote(result.model)
     model = csan_dist.load_model(result.model)
     with served("models:/m@champion", storage) as post:
