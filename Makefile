@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/csan train --workers 2
 
 test: install .venv/nltk_data
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # WordNet 3.0, where NLTK looks for it. Debian's package is unpacked, not installed, so this needs no root.
 .venv/nltk_data: | install

@@ -94,7 +94,7 @@ def _unseen_rows(title: str, runs: Sequence[Unseen]) -> Iterator[list[str]]:
         ]
 
     def shown(figures: Sequence[float]) -> str:
-        return "{:.3f} (untrained {:.3f}, `--goal class` {:.3f})".format(*figures)
+        return "{:.4f} (untrained {:.4f}, `--goal class` {:.4f})".format(*figures)
 
     unseen, recall = three(lambda run, s: run.map(s, seen=False)), three(lambda run, s: s.mean_recall or 0)
     seen = three(lambda run, s: run.map(s, seen=True))

@@ -88,6 +88,6 @@ def main(sets: Mapping[str, Sequence[Path]]) -> None:
                 harness.target_row(f"{name}: MAP gap at batch 1,024", gap, f"{gap:.4f} ({large:.4f})", under=0.01)
             )
     overall = geometric_mean(speedups) if all(speedups) else 0.0
-    targets.append(harness.target_row("Sooner than DSCMR, geometric mean", overall, f"{overall:.1f}x", at_least=10))
+    targets.append(harness.target_row("Sooner than DSCMR, geometric mean", overall, f"{overall:.1f}x", at_least=30))
     harness.print_table("MAP", ["Data", "Method", "Validation", "Test", "Pair R@1", "Seconds a run"], scores)
     harness.print_table("Against the targets", harness.TARGET_HEADER, targets)
