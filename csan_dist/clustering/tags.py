@@ -17,7 +17,8 @@ from data_loaders.common.storage import Address
 from data_loaders.datasets.manifest import FINGERPRINT_DIGITS
 from data_loaders.datasets.reader import Dataset
 from data_loaders.sources.names import COLUMN_SYNONYMS
-from data_loaders.sources.tables import Table, find_table, read_table
+from data_loaders.sources.table_cells import Table
+from data_loaders.sources.tables import find_table, read_table
 
 # Rarer words tell little about clusters, and each costs look-ups in WordNet.
 MOST_WORDS = 10_000

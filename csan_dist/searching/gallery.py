@@ -26,8 +26,9 @@ from data_loaders.sources.raw.options import RawOptions
 from data_loaders.sources.raw.reader import RawSource, read_raw
 from data_loaders.sources.raw.roles import is_image_column, is_known_name
 from data_loaders.sources.raw.shards import SHARD_SUFFIXES
+from data_loaders.sources.table_cells import column_name
 from data_loaders.sources.table_files import PARQUET_SUFFIXES, TYPED_SUFFIXES, holds_bytes, open_parquet
-from data_loaders.sources.tables import column_name, split_key
+from data_loaders.sources.tables import split_key
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 """A file with one of these endings is a table of raw items if it has such a header, and otherwise a matrix."""

@@ -19,7 +19,8 @@ from data_loaders.sources.names import COLUMN_SYNONYMS
 from data_loaders.sources.numpy_files import read_npy, read_npz
 from data_loaders.sources.parquet_files import read_parquet
 from data_loaders.sources.shards import shard_files, stack_shards
-from data_loaders.sources.tables import column_name, read_table, split_key
+from data_loaders.sources.table_cells import column_name
+from data_loaders.sources.tables import read_table, split_key
 from data_loaders.sources.text_files import TEXT_SUFFIXES, TableColumn, TextFile, read_text, table_columns
 
 Source = Address | Any

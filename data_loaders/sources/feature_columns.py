@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from data_loaders.sources.names import COLUMN_SYNONYMS, MISSING_VALUES, is_id_name, is_index_name, is_number
-from data_loaders.sources.tables import column_name
+from data_loaders.sources.table_cells import column_name
 
 # The rows that are looked at to tell what each column holds.
 SAMPLE_ROWS = 30

@@ -13,7 +13,7 @@ import pyarrow as pa
 from data_loaders.common.errors import UserError
 from data_loaders.sources.arrays import Array, ArrayStack
 from data_loaders.sources.names import as_text, check_ids, is_id_name, is_index_name, split_in_name
-from data_loaders.sources.tables import column_name
+from data_loaders.sources.table_cells import column_name
 
 NO_ROW = -1
 BY_POSITION = "none"

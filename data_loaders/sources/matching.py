@@ -13,7 +13,7 @@ from data_loaders.sources.catalog import READERS, Catalog, listing
 from data_loaders.sources.layouts import LAYOUTS, PLAIN, REQUIRED_ROLES, ArrayRole, Layout
 from data_loaders.sources.names import RETRIEVAL_SPELLINGS, SPLIT_SPELLINGS, is_id_name, is_unnamed, split_in_name
 from data_loaders.sources.shards import Sharded
-from data_loaders.sources.tables import column_name
+from data_loaders.sources.table_cells import column_name
 
 Named = Mapping[ArrayRole, Sequence[Array]]
 """The arrays that the user chose. An empty list says that there is none for the role."""

@@ -15,7 +15,8 @@ from data_loaders.common.errors import UserError
 from data_loaders.common.storage import Address
 from data_loaders.datasets.items import Where
 from data_loaders.datasets.splits import SPLIT_DTYPE
-from data_loaders.sources.tables import column_name, find_table, read_table, split_key
+from data_loaders.sources.table_cells import column_name
+from data_loaders.sources.tables import find_table, read_table, split_key
 from data_loaders.sources.written_lists import list_members
 
 if TYPE_CHECKING:

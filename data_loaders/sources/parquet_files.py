@@ -17,7 +17,7 @@ from data_loaders.sources.label_values import indicator_columns
 from data_loaders.sources.limits import refuse_too_many_rows
 from data_loaders.sources.matrices import Streamed, batch_rows
 from data_loaders.sources.names import COLUMN_SYNONYMS, INDEX_COLUMN, is_id_name, is_index_name
-from data_loaders.sources.tables import column_name
+from data_loaders.sources.table_cells import column_name
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 # Without a buffer a whole row group is read at once, and one row group often holds the whole file.

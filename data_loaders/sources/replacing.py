@@ -15,7 +15,7 @@ from data_loaders.sources.arrays import Array
 from data_loaders.sources.catalog import Catalog, Source, listing
 from data_loaders.sources.joining import Join, Key, find_join, is_row_index, keys_beside
 from data_loaders.sources.label_values import name_classes, read_labels, renamed
-from data_loaders.sources.tables import column_name
+from data_loaders.sources.table_cells import column_name
 from data_loaders.sources.user_columns import joined_values, stored_name
 
 _DATASET = Path("dataset")

@@ -12,11 +12,12 @@ import numpy as np
 from data_loaders.common.errors import UserError
 from data_loaders.sources.arrays import Array
 from data_loaders.sources.cell_types import TextColumn
+from data_loaders.sources.delimited_text import open_lines
 from data_loaders.sources.feature_columns import SAMPLE_ROWS, find_feature_columns, is_numeric_cell
 from data_loaders.sources.matrices import Streamed, batch_rows
 from data_loaders.sources.names import INDEX_COLUMN
 from data_loaders.sources.quoting import split_records
-from data_loaders.sources.tables import HEADER_WITHIN_LINES, open_lines
+from data_loaders.sources.table_cells import HEADER_WITHIN_LINES
 
 _DELIMITERS = "\t;, "
 # Enough of a cell for the user to recognise it.

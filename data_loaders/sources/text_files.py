@@ -13,10 +13,12 @@ import pyarrow as pa
 from data_loaders.common.errors import UserError
 from data_loaders.sources.arrays import Array, only_vector_column
 from data_loaders.sources.cell_types import TextColumn
+from data_loaders.sources.delimited_text import open_lines, read_records
 from data_loaders.sources.feature_columns import is_numeric_cell
 from data_loaders.sources.label_values import indicator_columns
 from data_loaders.sources.names import COLUMN_SYNONYMS, INDEX_COLUMN, class_names, is_id_name, is_number
-from data_loaders.sources.tables import HEADER_WITHIN_LINES, Table, column_name, find_table, open_lines, read_records
+from data_loaders.sources.table_cells import HEADER_WITHIN_LINES, Table, column_name
+from data_loaders.sources.tables import find_table
 from data_loaders.sources.text_feature_tables import FeatureTable
 from data_loaders.sources.text_matrices import read_text_matrix
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from data_loaders.common.errors import UserError
 from data_loaders.sources.arrays import Array
+from data_loaders.sources.delimited_text import open_lines
 from data_loaders.sources.matrices import Streamed, batch_rows
 from data_loaders.sources.names import is_number
-from data_loaders.sources.tables import open_lines
 
 _QUOTED_DECIMAL = re.compile(r'"(-?\d+),(\d[-+\deE]*)"')
 # Enough of a cell for the user to recognise it.

@@ -19,7 +19,7 @@ from data_loaders.sources.joining import NO_ROW, Join, is_row_index
 from data_loaders.sources.matching import HOW_TO_NAME, Match
 from data_loaders.sources.names import as_text, is_unnamed, split_in_name
 from data_loaders.sources.shards import require_same_shards, stacked_scalars
-from data_loaders.sources.tables import column_name
+from data_loaders.sources.table_cells import column_name
 
 
 def with_user_columns(

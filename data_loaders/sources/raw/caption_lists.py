@@ -3,12 +3,13 @@
 import re
 
 from data_loaders.common.storage import Location
+from data_loaders.sources.delimited_text import DELIMITERS, open_lines
 from data_loaders.sources.image_names import IMAGE_SUFFIXES
 from data_loaders.sources.names import is_number
 from data_loaders.sources.quoting import Quoting
 from data_loaders.sources.raw.listing import NoHeaderError
 from data_loaders.sources.raw.roles import is_known_name
-from data_loaders.sources.tables import DELIMITERS, Table, column_name, open_lines
+from data_loaders.sources.table_cells import Table, column_name
 
 # Longer than any system's path. It keeps the search for a name short in a line that has none.
 _LONGEST_PATH = 4096

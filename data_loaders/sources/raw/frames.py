@@ -10,8 +10,9 @@ from data_loaders.common.storage import Location
 from data_loaders.sources.raw.images import MemoryImage
 from data_loaders.sources.raw.listing import ImageCell, Listing
 from data_loaders.sources.raw.parquet import bytes_and_path, identity_of
+from data_loaders.sources.table_cells import Table, column_name, typed_table
 from data_loaders.sources.table_files import cell_text, frame_values, typed_values
-from data_loaders.sources.tables import DATA_FRAME, Table, column_name, typed_table
+from data_loaders.sources.tables import DATA_FRAME
 
 
 def read_frame(frame: pd.DataFrame, root: Location) -> Listing:

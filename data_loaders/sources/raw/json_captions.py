@@ -7,8 +7,8 @@ from data_loaders.common.errors import UserError
 from data_loaders.common.storage import Location
 from data_loaders.sources.image_names import is_image_name
 from data_loaders.sources.raw.listing import Listing, Problem
+from data_loaders.sources.table_cells import Table, typed_table
 from data_loaders.sources.table_files import cell_text, json_columns, load_json, record_columns
-from data_loaders.sources.tables import Table, typed_table
 
 
 def read_json_captions(file: Location, root: Location) -> Listing:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from data_loaders.common.errors import UserError
 from data_loaders.common.storage import Location
 from data_loaders.sources.raw.images import RawImage
-from data_loaders.sources.tables import Table
+from data_loaders.sources.table_cells import Table
 
 
 class NoHeaderError(UserError):

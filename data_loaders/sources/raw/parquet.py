@@ -14,8 +14,8 @@ from data_loaders.common.storage import Location
 from data_loaders.sources.names import is_id_name
 from data_loaders.sources.raw.images import Container, PackedImage
 from data_loaders.sources.raw.listing import ImageCell, Listing
+from data_loaders.sources.table_cells import Table, column_name, typed_table
 from data_loaders.sources.table_files import holds_bytes, open_parquet, parquet_columns, reading
-from data_loaders.sources.tables import Table, column_name, typed_table
 
 # This many images are in memory at once, whatever the size of a row group.
 _BATCH_ROWS = 32

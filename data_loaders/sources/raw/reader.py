@@ -31,7 +31,8 @@ from data_loaders.sources.raw.rows import Rows, joined, rows_of
 from data_loaders.sources.raw.shards import SHARD_SUFFIXES, add_shard, packed_in_shard
 from data_loaders.sources.raw.sidecars import read_tree
 from data_loaders.sources.raw.templates import columns_in
-from data_loaders.sources.tables import Reading, describe_start, file_at, open_table
+from data_loaders.sources.table_cells import Reading
+from data_loaders.sources.tables import describe_start, file_at, open_table
 
 RawSource: TypeAlias = Address | pd.DataFrame
 """A table, a shard or a folder, as a path or a URI; or a data frame."""

@@ -9,7 +9,7 @@ from data_loaders.sources.names import COLUMN_SYNONYMS
 from data_loaders.sources.raw.listing import Listing
 from data_loaders.sources.raw.options import NO_COLUMN, RawOptions
 from data_loaders.sources.raw.templates import columns_in
-from data_loaders.sources.tables import Reading, Table, column_name
+from data_loaders.sources.table_cells import Reading, Table, column_name
 
 _IMAGE_NAMES = ("image", *COLUMN_SYNONYMS["image"], "image_name", "image_file", "image_filename", "img_path")
 _CAPTION_NAMES = ("text", "texts", "txt", "caption", "captions", "sentence", "sentences")

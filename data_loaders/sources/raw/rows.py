@@ -17,8 +17,8 @@ from data_loaders.sources.raw.listing import ImageCell, Listing, Problem
 from data_loaders.sources.raw.options import NO_COLUMN, RawOptions
 from data_loaders.sources.raw.paths import PathFinder
 from data_loaders.sources.raw.quoted_lists import quoted_list
+from data_loaders.sources.table_cells import Table, column_name
 from data_loaders.sources.table_files import cell_text, typed_values
-from data_loaders.sources.tables import Table, column_name
 
 # Where a caption is an object, as in Karpathy's files, one of these keys holds its text.
 _CAPTION_KEYS = ("raw", "caption", "text")

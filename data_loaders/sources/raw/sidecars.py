@@ -16,8 +16,8 @@ from data_loaders.sources.raw.folder_names import read_folder_names
 from data_loaders.sources.raw.listing import ImageCell, Listing, Problem, printable
 from data_loaders.sources.raw.options import RawOptions
 from data_loaders.sources.raw.templates import columns_in
+from data_loaders.sources.table_cells import column_name, typed_table
 from data_loaders.sources.table_files import record_columns
-from data_loaders.sources.tables import column_name, typed_table
 
 # An object store takes some tens of milliseconds to answer, so many small files are asked for at once.
 _DOWNLOADS_AT_ONCE = 32

@@ -4,7 +4,7 @@ import re
 import string
 
 from data_loaders.common.errors import UserError
-from data_loaders.sources.tables import Table, column_name
+from data_loaders.sources.table_cells import Table, column_name
 
 # Padding with zeros, as in COCO's `{id:012d}`, is the only formatting. Python's own could also reach into objects.
 _ZERO_PADDING = re.compile(r"0(\d{1,2})d?")
