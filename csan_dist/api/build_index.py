@@ -14,8 +14,8 @@ from csan_dist.models.saved import RetrievalModel
 from csan_dist.runtime.devices import Device, announce_local_device
 from csan_dist.runtime.shared_files import require_persistent
 from csan_dist.searching import approximate as approximate_search
+from csan_dist.searching.card import CARD, ITEMS, MODEL, IndexCard, rows_file, vector_files
 from csan_dist.searching.gallery import Gallery, dataset_at, read_gallery
-from csan_dist.searching.index import CARD, ITEMS, MODEL, IndexCard, rows_file, vector_file
 from csan_dist.searching.nearest import as_floats
 from data_loaders.common.errors import UserError, redact
 from data_loaders.common.storage import Address
@@ -94,7 +94,7 @@ def build_index(
         vectors = {m: _embedded(loaded, source, m) for m in source.features}
         for m, by_role in vectors.items():
             for role, matrix in by_role.items():
-                store(vector_file(m, role), *_as_npy(matrix))
+                store(vector_files(m, role)[0], *_as_npy(matrix))
             if m in source.item_rows:
                 store(rows_file(m), *_as_npy(source.item_rows[m]))
             if approximate:

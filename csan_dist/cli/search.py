@@ -12,17 +12,15 @@ from csan_dist.cli.output import AsJson, Storage, run_and_print
 from csan_dist.reports.text import aligned
 
 if TYPE_CHECKING:
-    from csan_dist.searching.index import Results
+    from csan_dist.searching.results import Results
+
+_CAPTION_CHARACTERS = 80  # With a score, an id and a label before it, this still fits a wide terminal.
 
 
 def command(
     index: Annotated[str, typer.Argument(metavar="INDEX", help="From `csan index`.")],
-    text: Annotated[
-        list[str] | None, typer.Option(metavar="SENTENCE", help="Find images for a sentence. Repeatable.")
-    ] = None,
-    image: Annotated[
-        list[str] | None, typer.Option(metavar="FILE", help="Find texts for an image. Repeatable.")
-    ] = None,
+    text: Annotated[list[str] | None, typer.Option(metavar="SENTENCE", help="Ask with a sentence. Repeatable.")] = None,
+    image: Annotated[list[str] | None, typer.Option(metavar="FILE", help="Ask with an image. Repeatable.")] = None,
     id: Annotated[
         list[str] | None, typer.Option("--id", metavar="ID", help="Ask with an indexed item. Repeatable.")
     ] = None,
@@ -32,6 +30,14 @@ def command(
         typer.Option("--from", case_sensitive=False, help="What --id or --features is."),
     ] = None,
     k: Annotated[int, typer.Option("-k", "--k", help="Results for each query.")] = 10,
+    where: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN=VALUE", help="Find only such items. Repeatable; one column's values add up."),
+    ] = None,
+    among: Annotated[
+        Literal["image", "text"] | None,
+        typer.Option(case_sensitive=False, help="The modality of the results. [default: the other one]"),
+    ] = None,
     exact: Annotated[bool, typer.Option("--exact", help="Ignore the approximate index.")] = False,
     html: Annotated[
         str | None, typer.Option(metavar="FILE", help="Also write a contact sheet to this new file.")
@@ -43,9 +49,11 @@ def command(
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
-    """Find the items of the other modality that fit a query best."""
+    """Find the items that fit a query best."""
 
     def work() -> Results:
+        from csan_dist.searching.filters import parse_where
+
         rows = None
         if features is not None:
             from data_loaders.sources.catalog import read_features
@@ -60,6 +68,8 @@ def command(
             modality=modality,
             k=k,
             exact=exact,
+            where=parse_where(where),
+            among=among,
             model=model,
             storage=storage,
             device=device,
@@ -72,16 +82,24 @@ def command(
 
 
 def describe(found: Results) -> str:
-    """The results as a table, with a column for the query's number if there were several.
+    """The results as a table, without the columns that say nothing.
 
     Args:
         found: What the search returned.
     """
-    several = found.results[-1].query > 0
-    rows = [["query", "score", "id", "label", found.modality]]
-    for hit in found.results:
-        shown = (hit.path if found.modality == "image" else hit.caption) or ""
-        rows.append([str(hit.query), f"{hit.score:.4f}", hit.id, hit.label_text, shown.partition("\n")[0]])
-    if not any(row[-1] for row in rows[1:]):
-        rows[0][-1] = ""
-    return aligned([row if several else row[1:] for row in rows])
+    hits = found.results
+    if not hits:
+        return "No item matches."
+    columns = {
+        "query": [str(hit.query) if hits[-1].query else "" for hit in hits],
+        "score": [f"{hit.score:.4f}" for hit in hits],
+        "id": [hit.id for hit in hits],
+        "label": [hit.label_text for hit in hits],
+        "caption": [_shortened((hit.caption or "").partition("\n")[0]) for hit in hits],
+        "image": [hit.path or "" for hit in hits] if found.modality == "image" else [],
+    }
+    return aligned(list(zip(*([name, *cells] for name, cells in columns.items() if any(cells)), strict=True)))
+
+
+def _shortened(caption: str) -> str:
+    return caption if len(caption) <= _CAPTION_CHARACTERS else f"{caption[: _CAPTION_CHARACTERS - 1]}…"

@@ -7,7 +7,7 @@ from itertools import groupby
 from csan_dist.reports.inline import inline
 from csan_dist.reports.page import Card, Section
 from csan_dist.reports.thumbnails import thumbnail
-from csan_dist.searching.index import Hit, Results
+from csan_dist.searching.results import Hit, Results
 
 # A notebook stores each thumbnail in its file, and decodes each photo whenever the cell runs.
 INLINE_CARDS = 60
@@ -26,7 +26,7 @@ def result_sections(results: Results, hits: Sequence[Hit]) -> list[Section]:
     Returns:
         The sections.
     """
-    heading = "Query {}" if results.results[-1].query else f"The best {results.modality}s"
+    heading = "Query {}" if any(hit.query for hit in results.results[-1:]) else f"The best {results.modality}s"
     return [
         Section(heading.format(query), cards=[_card(rank, hit) for rank, hit in enumerate(own, start=1)])
         for query, own in groupby(hits, key=lambda hit: hit.query)

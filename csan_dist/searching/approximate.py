@@ -60,6 +60,26 @@ def load(content: np.ndarray) -> Any:
     return _faiss().deserialize_index(content)
 
 
+def search(index: Any, queries: np.ndarray, k: int, live: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Searches the inverted file.
+
+    Args:
+        index: What `load` gave.
+        queries: Vectors of shape (queries, width).
+        k: The number of results for each query.
+        live: For each indexed vector whether it may be found, unless all may.
+
+    Returns:
+        The scores and the rows, best first. Rows are -1 where the probed lists held too few.
+    """
+    faiss, params = _faiss(), None
+    if live is not None:
+        bitmap = np.packbits(live, bitorder="little")
+        params = faiss.SearchParametersIVF(sel=faiss.IDSelectorBitmap(bitmap), nprobe=index.nprobe)
+    scores, rows = index.search(queries, k, params=params)
+    return scores, rows
+
+
 def _faiss() -> ModuleType:
     with needs_extra("faiss"):
         import faiss

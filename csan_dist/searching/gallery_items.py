@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from csan_dist.searching.index import Hit
+from csan_dist.searching.results import Hit
 from data_loaders.datasets.columns import free_name
 from data_loaders.datasets.items import Modality
 

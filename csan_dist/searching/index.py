@@ -2,166 +2,68 @@
 
 from __future__ import annotations
 
-import os
-import sys
-from collections.abc import Iterable, Mapping, Sequence, Set
-from contextlib import AbstractContextManager
-from functools import cached_property
-from numbers import Integral
-from typing import TYPE_CHECKING, Any, Literal, get_args
+import copy
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from typing import TYPE_CHECKING, Any, Self, TypeVar, get_args
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import ArrayLike
-from pydantic import BaseModel
 
-from csan_dist.runtime.devices import Device, local_device
-from csan_dist.searching import approximate
-from csan_dist.searching.nearest import as_floats, top_k
-from csan_dist.searching.snapshot import Snapshot
+from csan_dist.runtime.devices import Device
+from csan_dist.searching.answering import Request, answer, checked_request, with_features, with_ids
+from csan_dist.searching.card import IndexCard
+from csan_dist.searching.filters import Where
+from csan_dist.searching.loaded_model import LoadedModel
+from csan_dist.searching.pictures import picture_bytes
+from csan_dist.searching.results import Hit, Query, Results
+from csan_dist.searching.snapshot import Outdated
+from csan_dist.searching.version import ATTEMPTS, Version
 from data_loaders.common.errors import UserError, unknown
-from data_loaders.common.storage import Address, Location, read_header
-from data_loaders.datasets.items import MODALITIES, OTHER, Modality
+from data_loaders.common.storage import Address, Location
+from data_loaders.datasets.items import MODALITIES, Modality
 
 if TYPE_CHECKING:
-    import pandas as pd
     from PIL.Image import Image
 
-    from csan_dist.encoders import Encoder
     from csan_dist.models.saved import RetrievalModel
 
     ImageQuery = Address | bytes | Image
 
-FORMAT = 2
-CARD = "index.json"
-ITEMS = "items.parquet"
-MODEL = "model"
-MAX_RESULTS = 10_000_000  # Each result is a Python object, and this many take several gigabytes.
+__all__ = ["Hit", "Index", "IndexCard", "Query", "Results"]
 
-
-class IndexCard(BaseModel, frozen=True):
-    """What describes a stored index."""
-
-    kind: Literal["index"] = "index"
-    """Tells an index from the other things that are stored."""
-    format: int = FORMAT
-    """The version of the folder's layout."""
-    model: str
-    """The model, as it was named when the index was built. The index holds its own copy."""
-    model_fingerprint: str
-    """Identifies that model's weights."""
-    items: int
-    """The number of items."""
-    width: int
-    """The number of dimensions of a vector."""
-    modalities: list[Modality]
-    """The modalities whose vectors it holds."""
-    approximate_recall: dict[Modality, float]
-    """Recall@10 against exact search, for each modality that FAISS serves."""
-    files: dict[str, int]
-    """The name of each data file, and its size in bytes."""
-    left_out: dict[str, str] = {}
-    """Each item of the source that could not be indexed, and why."""
-
-
-class Hit(BaseModel, frozen=True):
-    """One item that a query found."""
-
-    query: int
-    """The query's position among those that were given, from 0."""
-    id: str
-    """The item's id."""
-    score: float
-    """The inner product of the query's vector and the item's. Higher is better."""
-    label: str | list[str] | None = None
-    """The item's class or classes, if known."""
-    caption: str | None = None
-    """The item's captions, one on each line, if known."""
-    path: str | None = None
-    """The item's image file, if known."""
-
-    @property
-    def label_text(self) -> str:
-        """The item's classes as one text, which is empty if it has none."""
-        return ", ".join(self.label) if isinstance(self.label, list) else self.label or ""
-
-
-class Results(BaseModel, frozen=True):
-    """What a search found."""
-
-    modality: Modality
-    """The modality of the results, which is the other one than the query's."""
-    results: list[Hit]
-    """The first query's hits, best first, then the second query's, and so on."""
-
-    def to_frame(self) -> pd.DataFrame:
-        """Turns the results into a data frame.
-
-        Returns:
-            A row for each hit, with its fields and its `rank` within its query, from 1.
-        """
-        import pandas as pd
-
-        frame = pd.DataFrame([hit.model_dump() for hit in self.results], columns=list(Hit.model_fields))
-        frame.insert(1, "rank", frame.groupby("query").cumcount() + 1)
-        return frame
-
-
-def vector_file(modality: Modality, role: str) -> str:
-    """The name of the file that holds the items' vectors.
-
-    Args:
-        modality: "image" or "text".
-        role: "gallery" for the vectors that are ranked, or "query" for those with which an item asks.
-    """
-    return f"{modality}-{role}.npy"
-
-
-def rows_file(modality: Modality) -> str:
-    """The name of the file that gives each vector's item. An index has one only where some items lack the modality."""
-    return f"{modality}-rows.npy"
+Answer = TypeVar("Answer")
 
 
 class Index:
-    """A stored index, opened for many searches. The model, the encoders and the vectors are loaded on first use.
+    """A stored index, opened for many searches from any number of threads. Its parts are loaded on first use.
 
-    It answers only from the build that it opened. If its folder has been rebuilt since, and a search needs a file that
-    is not loaded yet, that search is refused.
+    Each call answers from one version, which is the one that was opened; `latest` gives the newest. Only if a call
+    needs a file that updates have cleared away since does the index move on to the newest by itself.
 
     Args:
         index: The folder or URI that `build_index` wrote.
         device: Where queries are encoded and embedded: "auto", "cpu" or "gpu".
-
-    Attributes:
-        card: What describes the index.
     """
 
     results_type: type[Results] = Results
     """The class of what `search` returns. The public `Index` names one that notebooks can show."""
 
-    def __init__(self, index: Address, *, device: Device = "auto") -> None:
+    def __init__(self, index: Address | Location, *, device: Device = "auto") -> None:
         if device not in get_args(Device):
             raise unknown("device", str(device), get_args(Device))
-        self._location, self._device = Location.of(index), device
-        self._encoders: dict[Modality, Encoder] = {}
-        self._approximate: dict[Modality, Any] = {}
-        self._snapshot = Snapshot(self._location)
-        self._snapshot.add(CARD)
-        with self._snapshot.unchanged(CARD):
-            self.card = read_header(self._location, CARD, IndexCard)
-            self._model_files = [f"{MODEL}/{name}" for name in (self._location / MODEL).names()]
-            self._snapshot.add(*self.card.files, *self._model_files)
+        self._device, self._is_preloaded = device, False
+        self._version = Version.open(Location.of(index))
+        self._loaded = LoadedModel(device)
 
-    @cached_property
+    @property
+    def card(self) -> IndexCard:
+        """What describes the index."""
+        return self._version.card
+
+    @property
     def model(self) -> RetrievalModel:
         """The index's own copy of the model that built it."""
-        from csan_dist.models.saved import RetrievalModel
-
-        with self._snapshot.unchanged(*self._model_files):
-            model = RetrievalModel.load(self._location / MODEL)
-        self.check_built_by(model)
-        return model.to(local_device(self._device))
+        return self.read(self._loaded.model)
 
     def check_built_by(self, model: RetrievalModel) -> None:
         """Refuses any model but the one that built the index.
@@ -169,11 +71,7 @@ class Index:
         Args:
             model: The model that the caller expects.
         """
-        if model.card.fingerprint != self.card.model_fingerprint:
-            raise UserError(
-                f"{self._location} was built by the model {self.card.model} ({self.card.model_fingerprint}), and "
-                f"another's vectors ({model.card.fingerprint}) do not compare with its own. Build the index again."
-            )
+        self._version.check_built_by(model)
 
     def search(
         self,
@@ -185,17 +83,21 @@ class Index:
         modality: Modality | None = None,
         k: int = 10,
         exact: bool = False,
+        where: Where | None = None,
+        among: Modality | None = None,
     ) -> Results:
-        """Finds the best items of the other modality. Give one of `text`, `image`, `id` and `features`.
+        """Finds the items that fit a query best. Give one of `text`, `image`, `id` and `features`.
 
         Args:
-            text: A sentence to find images for, or a list of them.
-            image: An image to find texts for, as a file's path, a PIL image or a file's bytes, or a list of them.
+            text: A sentence, or a list of them.
+            image: An image, as a file's path, a PIL image or a file's bytes, or a list of them.
             id: The id of an indexed item to ask with, or a list of them.
             features: A row of features to ask with, or a matrix of such rows.
             modality: Whether `id` or `features` stands for images or for texts.
-            k: The number of results for each query.
-            exact: Whether to ignore the approximate index, if there is one.
+            k: The most results for each query.
+            exact: Whether to ignore the approximate index, if there is one. A search with a filter always does.
+            where: For each column to filter by, a value or a list of values, as in `{"colour": ["red", "blue"]}`.
+            among: The modality of the results, by default the other one. Within its own, an id does not find itself.
 
         Returns:
             The best k items for each query. `Hit.query` says which query a hit answers.
@@ -204,132 +106,160 @@ class Index:
             raise UserError("Give one query: a text, an image, an id or features.")
         if modality not in (None, *MODALITIES):
             raise unknown("modality", str(modality), MODALITIES)
-        if text is not None or image is not None:
-            modality = "text" if image is None else "image"
-        elif modality is None:
+        asked = "text" if text is not None else "image" if image is not None else modality
+        if asked is None:
             raise UserError("Say whether the query is an image or a text: --from image, or --from text.")
-        self._require(OTHER[modality])
-        if id is not None:
-            queries = self._stored_queries([str(one) for one in _as_list(id)], modality)
-        else:
-            if features is None:
-                features = self._encoded(_as_list(text if image is None else image), modality)
-            queries = np.atleast_2d(self.model.embed(features, modality, "query"))
-        scores, found = self.nearest(queries, OTHER[modality], k, exact=exact)
-        items = self._items(np.unique(found))
-        hits = [
-            Hit(query=query, score=score, **items[row])
-            for query in range(len(found))
-            for score, row in zip(scores[query].tolist(), found[query].tolist(), strict=True)
-        ]
-        return self.results_type(modality=OTHER[modality], results=hits)
+        queries = [] if features is not None else as_list(next(one for one in (text, image, id) if one is not None))
 
-    def nearest(
-        self, queries: np.ndarray, among: Modality, k: int, *, exact: bool = False
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Ranks the items for vectors that the index's model has made.
+        def search_in(version: Version) -> Results:
+            request = checked_request(version, asked, among, k, where, exact)
+            if id is not None:
+                request = with_ids(request, version, list(map(str, queries)))
+            else:
+                rows = self._loaded.encode(version, queries, asked) if features is None else features
+                request = with_features(request, version, self._loaded, rows)
+            return self.results_type(modality=request.among, results=answer(version, [request])[0])
+
+        return self.read(search_in)
+
+    def encode(self, queries: Sequence[str] | Sequence[ImageQuery], modality: Modality) -> np.ndarray:
+        """Turns raw queries into features, and refuses them all if one is bad.
 
         Args:
-            queries: The vectors, of shape (queries, width).
-            among: The modality of the items to rank.
-            k: The number of results for each query.
-            exact: Whether to ignore the approximate index, if there is one.
+            queries: Sentences, or images as `search` takes them.
+            modality: Which of the two they are.
 
         Returns:
-            The scores and the items' rows, each of shape (queries, k), best first.
+            A row of features for each.
         """
-        if not isinstance(k, Integral):
-            raise UserError(f"k must be a whole number, not {k!r}.")
-        item_rows = self._item_rows(among)
-        k = min(k, self.card.items if item_rows is None else len(item_rows))
-        if k < 1 or not 0 < k * len(queries) <= MAX_RESULTS:
-            raise UserError(f"Ask for 1 to {MAX_RESULTS:,} results in all, not {k} for each of {len(queries)} queries.")
-        scores, rows = self._nearest_vectors(queries, among, k, exact)
-        return scores, rows if item_rows is None else item_rows[rows]
+        if modality not in MODALITIES:
+            raise unknown("modality", str(modality), MODALITIES)
+        listed = as_list(queries)
+        return self.read(lambda version: self._loaded.encode(version, listed, modality))
 
-    def _nearest_vectors(
-        self, queries: np.ndarray, among: Modality, k: int, exact: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
-        if exact or among not in self.card.approximate_recall:
-            with self._vectors(among, "gallery") as gallery:
-                return top_k(queries, gallery, k)
-        if among not in self._approximate:
-            with self._file(f"{among}.faiss") as file:
-                content = file.read()
-            self._approximate[among] = approximate.load(np.frombuffer(content, np.uint8))
-        scores, rows = self._approximate[among].search(queries, k)
-        if (short := rows[:, -1] < 0).any():  # The probed lists held fewer than k items.
-            scores[short], rows[short] = self._nearest_vectors(queries[short], among, k, exact=True)
-        return scores, rows
+    def search_each(self, queries: Sequence[Query]) -> list[Results | UserError]:
+        """Answers queries that differ in their options, in one pass over the vectors for all that can share it.
 
-    def _require(self, modality: Modality) -> None:
-        if modality not in self.card.modalities:
-            raise UserError(f"{self._location} holds no {modality}s, only {OTHER[modality]}s.")
+        Args:
+            queries: The queries.
 
-    def _encoded(self, queries: list[Any], modality: Modality) -> np.ndarray:
-        for query in queries:
-            if not (isinstance(query, str) if modality == "text" else _is_image(query)):
-                expected = "a string" if modality == "text" else "a file's path, a PIL image or a file's bytes"
-                raise UserError(f"Each {modality} query must be {expected}, not {type(query).__name__}.")
-            if isinstance(query, str | bytes) and not query.strip():
-                raise UserError("The query is empty.")
-        if modality not in self._encoders:
-            self._encoders[modality] = self.model.encoder(modality)
-        features = self._encoders[modality].encode(queries)
-        if modality == "text" and not (is_known := features.any(axis=1)).all():
-            query = queries[is_known.argmin()]
-            raise UserError(f"None of the words in {query!r} occurs in the texts that the model learnt from.")
-        return features
+        Returns:
+            For each its results, or the error that `search` would have raised.
+        """
 
-    def _stored_queries(self, ids: list[str], modality: Modality) -> np.ndarray:
-        self._require(modality)
-        if missing := [id for id in ids if id not in self._rows_by_id]:
-            first = next(iter(self._rows_by_id))
-            raise UserError(f"{self._location} has no item with the id {missing[0]!r}. Its first is {first!r}.")
-        role = "query" if vector_file(modality, "query") in self.card.files else "gallery"
-        rows = np.array([self._rows_by_id[id] for id in ids])
-        if (item_rows := self._item_rows(modality)) is not None:
-            if not (has_vector := np.isin(rows, item_rows)).all():
-                raise UserError(f"The item {ids[has_vector.argmin()]!r} has no {modality} to ask with.")
-            rows = item_rows.searchsorted(rows)
-        with self._vectors(modality, role) as vectors:
-            return as_floats(vectors[rows], self.card.width)
+        def search_in(version: Version) -> list[Results | UserError]:
+            requests = [self._request_or_error(version, query) for query in queries]
+            hits = iter(answer(version, [request for request in requests if isinstance(request, Request)]))
+            return [
+                one if isinstance(one, UserError) else self.results_type(modality=one.among, results=next(hits))
+                for one in requests
+            ]
 
-    def _item_rows(self, modality: Modality) -> np.ndarray | None:
-        """The item of each of the modality's vectors, or None if every item has one."""
-        if (name := rows_file(modality)) not in self.card.files:
-            return None
-        with self._snapshot.matrix(name, self.card.files[name]) as rows:
-            return np.array(rows)
+        return self.read(search_in)
 
-    def _vectors(self, modality: Modality, role: str) -> AbstractContextManager[np.ndarray]:
-        name = vector_file(modality, role)
-        return self._snapshot.matrix(name, self.card.files[name])
+    def items(self, ids: str | Sequence[str]) -> list[dict[str, Any]]:
+        """Looks items up. An unknown id is refused.
 
-    def _file(self, name: str) -> AbstractContextManager[Location]:
-        return self._snapshot.whole_file(name, self.card.files[name])
+        Args:
+            ids: Their ids.
 
-    @cached_property
-    def _table(self) -> pa.Table:
-        with self._file(ITEMS) as file, file.open() as stream:
-            return pq.ParquetFile(stream, page_checksum_verification=True).read()
+        Returns:
+            For each its `id`, `label`, `caption`, `path` and `columns`, as in a result.
+        """
+        wanted = [ids] if isinstance(ids, str) else list(map(str, ids))
+        return self.read(lambda version: version.items.records(version.items.rows(wanted)))
 
-    @cached_property
-    def _rows_by_id(self) -> dict[str, int]:
-        return {id: row for row, id in enumerate(self._table["id"].to_pylist())}
+    def filter_values(self, max_values: int = 50) -> dict[str, list[tuple[Any, int]]]:
+        """Lists the columns that sort the items into a few groups, and so are worth offering as filters.
 
-    def _items(self, rows: np.ndarray) -> dict[int, dict[str, Any]]:
-        columns = {name: self._table[name] for name in self._table.column_names if name in Hit.model_fields}
-        return {row: {name: column[row].as_py() for name, column in columns.items()} for row in rows.tolist()}
+        Args:
+            max_values: The most distinct values that such a column has.
+
+        Returns:
+            For each column, its values and how many items have each, the commonest first.
+        """
+        return self.read(lambda version: version.items.filter_values(max_values))
+
+    def image_bytes(self, id: str) -> bytes | None:
+        """Fetches an item's picture from its file, its object, its tar shard or its cell in a Parquet file.
+
+        Args:
+            id: The item's id. An unknown one is refused.
+
+        Returns:
+            The bytes of the picture's file. None if the item has no picture, or it is gone, or it has a web address.
+        """
+        path = self.items([id])[0]["path"]
+        return picture_bytes(path, self._version.location, self.card.source) if path else None
+
+    def preload(self) -> Self:
+        """Takes the model, its encoders and all vectors into memory. Searches then need nothing from the folder.
+
+        Returns:
+            The index itself.
+        """
+
+        def load(version: Version) -> None:
+            _ = version.items.row_of, version.model_card
+            for modality in version.card.modalities:
+                version.vectors(modality).preload()
+            encoders = self._loaded.model(version).card.encoders
+            for modality in filter(encoders.__contains__, MODALITIES):
+                self._loaded.encoder(version, modality)
+
+        self.read(load)
+        self._is_preloaded = True
+        return self
+
+    def latest(self) -> Self:
+        """Opens the newest version. This index stays as it is.
+
+        Returns:
+            This index if nothing has changed, which one small request tells. Otherwise a new one, which shares all
+            that both have in common and is preloaded if this one is.
+        """
+        if self._version.is_current():
+            return self
+        newer = copy.copy(self)
+        newer._version = Version.open(self._version.location)
+        newer._version.snapshot.take_over(self._version.snapshot)
+        if newer.card.model_fingerprint != self.card.model_fingerprint:
+            newer._loaded = LoadedModel(self._device)
+        return newer.preload() if self._is_preloaded else newer
+
+    def read(self, work: Callable[[Version], Answer]) -> Answer:
+        """Runs a function on the stored version, and runs it anew on the newest if its files have been cleared away."""
+        for _ in range(ATTEMPTS):
+            version = self._version
+            try:
+                return work(version)
+            except Outdated:
+                if version.is_current():
+                    raise
+                self._move_on()
+        raise Outdated
+
+    def _move_on(self) -> None:
+        newer = self.latest()
+        if newer._loaded is not self._loaded:
+            raise Outdated  # Another model has rebuilt the index, and the caller's features may not fit that one.
+        self._version = newer._version
+
+    def _request_or_error(self, version: Version, query: Query) -> Request | UserError:
+        try:
+            if (query.id is None) == (query.features is None):
+                raise UserError("Give one query: an id or features.")
+            request = checked_request(version, query.modality, query.among, query.k, query.where, query.exact)
+            if query.features is None:
+                return with_ids(request, version, [str(query.id)])
+            return with_features(request, version, self._loaded, query.features)
+        except Outdated:
+            raise
+        except UserError as error:
+            return error
 
 
-def _is_image(query: object) -> bool:
-    """Pillow is an optional package, and whoever holds one of its images has imported it."""
-    pillow = sys.modules.get("PIL.Image")
-    return isinstance(query, str | os.PathLike | bytes) or (pillow is not None and isinstance(query, pillow.Image))
-
-
-def _as_list(query: object) -> list[Any]:
+def as_list(query: object) -> list[Any]:
     """One query as a list of one, and several as a list in their order."""
     if isinstance(query, Set | Mapping):
         raise UserError(f"Give several queries as a list, not as a {type(query).__name__}.")

@@ -1,26 +1,60 @@
-"""Exact top-k by inner product, in bounded memory. Equal scores rank by row."""
+"""Exact top-k by inner product, in bounded memory."""
 
 import numpy as np
+
+NO_ITEM = -1
+"""Stands where there is no item: for a removed vector, and after the last result if there are fewer than k."""
+
+Ranked = tuple[np.ndarray, np.ndarray]
+"""Scores and items, each of shape (queries, k), best first."""
 
 _SCORES_AT_ONCE = 1 << 20  # 4 MB of scores, which stay in the processor's cache.
 _QUERIES_AT_ONCE = 512  # Enough for an efficient matrix product.
 _MAX_BLOCK_ROWS = 1 << 16  # The first block is partly sorted, so it stays small even for a single query.
+_GATHERED_BYTES = 1 << 19  # Rows that are picked out are copied in pieces that stay in the processor's cache.
+_MOST_GATHERED_SHARE = 0.25  # Picking rows out costs about four times what reading them in order does.
 
 
-def top_k(queries: np.ndarray, gallery: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+def top_k(
+    queries: np.ndarray,
+    gallery: np.ndarray,
+    k: int,
+    allowed: np.ndarray | None = None,
+    items: np.ndarray | None = None,
+) -> Ranked:
     """Finds the gallery rows with the highest inner product for each query.
 
     Args:
         queries: Vectors of shape (queries, width).
         gallery: The stored vectors, as `as_floats` takes them.
         k: The number of results for each query. There are fewer if the gallery is smaller.
+        allowed: Which rows may be found, as booleans of shape (queries, rows), or (1, rows) for all queries alike.
+        items: Each row's item. By default that is the row's own number.
 
     Returns:
-        The scores and the gallery's rows, each of shape (queries, k), best first.
+        The scores and the items. Equal scores rank by item.
     """
-    k = min(k, len(gallery))
-    parts = [_top_k(queries[i : i + _QUERIES_AT_ONCE], gallery, k) for i in range(0, len(queries), _QUERIES_AT_ONCE)]
-    return np.concatenate([scores for scores, _ in parts]), np.concatenate([rows for _, rows in parts])
+    k, rows = min(k, len(gallery)), None
+    if allowed is not None:
+        is_wanted = allowed.any(axis=0)
+        if np.count_nonzero(is_wanted) <= _MOST_GATHERED_SHARE * len(gallery):
+            rows = np.flatnonzero(is_wanted)
+            allowed, items = allowed[:, rows], rows if items is None else items[rows]
+    parts = []
+    for start in range(0, len(queries), _QUERIES_AT_ONCE):
+        some = slice(start, start + _QUERIES_AT_ONCE)
+        theirs = allowed if allowed is None or len(allowed) == 1 else allowed[some]
+        parts.append(_top_k(queries[some], gallery, k, rows, theirs, items))
+    return np.concatenate([scores for scores, _ in parts]), np.concatenate([found for _, found in parts])
+
+
+def best_of(parts: list[Ranked], k: int) -> Ranked:
+    """Merges the results that the same queries had in several galleries."""
+    if len(parts) == 1:
+        return parts[0]
+    scores, items = (np.hstack(values) for values in zip(*parts, strict=True))
+    order = np.lexsort((items, -scores))[:, :k]
+    return np.take_along_axis(scores, order, axis=1), np.take_along_axis(items, order, axis=1)
 
 
 def as_floats(stored: np.ndarray, width: int) -> np.ndarray:
@@ -35,26 +69,48 @@ def as_floats(stored: np.ndarray, width: int) -> np.ndarray:
     return np.unpackbits(stored, axis=1, count=width).astype(np.float32) * 2 - 1
 
 
-def _top_k(queries: np.ndarray, gallery: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Goes through the gallery in blocks, keeping only the scores above each query's k-th best so far.
+def _top_k(
+    queries: np.ndarray,
+    gallery: np.ndarray,
+    k: int,
+    rows: np.ndarray | None,
+    allowed: np.ndarray | None,
+    items: np.ndarray | None,
+) -> Ranked:
+    """Goes through the gallery, or its `rows`, in blocks, keeping only scores that reach each query's k-th best so far.
 
-    After the first block hardly any score is, so nothing large is ever sorted.
+    After the first block hardly any score does, so nothing large is ever sorted.
     """
-    step = max(k, min(_SCORES_AT_ONCE // len(queries), _MAX_BLOCK_ROWS))
-    candidates: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
-    unsorted = 0
-    for start in range(0, len(gallery), step):
-        block = queries @ as_floats(gallery[start : start + step], queries.shape[1]).T
-        if start == 0:
-            threshold = np.nextafter(np.partition(block, -k, axis=1)[:, -k], -np.inf)
-        query, column = np.divmod(np.flatnonzero(block > threshold[:, None]), block.shape[1])
-        candidates.append((query, block[query, column], column + start))
+    count, size = len(queries), len(gallery if rows is None else rows)
+    step = max(k, min(_SCORES_AT_ONCE // count, _MAX_BLOCK_ROWS))
+    candidates = [(np.arange(count).repeat(k), np.full(count * k, -np.inf, np.float32), np.full(count * k, NO_ITEM))]
+    threshold, unsorted = np.full(count, -np.inf, np.float32), 0
+    for start in range(0, size, step):
+        part = slice(start, start + step)
+        block = _scores(queries, gallery[part]) if rows is None else _gathered_scores(queries, gallery, rows[part])
+        if start == 0 and block.shape[1] > k:
+            eligible = block if allowed is None else np.where(allowed[:, part], block, -np.inf)
+            threshold = np.partition(eligible, -k, axis=1)[:, -k]
+        is_candidate = block >= threshold[:, None]
+        if allowed is not None:
+            is_candidate &= allowed[:, part]
+        query, column = np.divmod(np.flatnonzero(is_candidate), block.shape[1])
+        candidates.append((query, block[query, column], column + start if items is None else items[part][column]))
         unsorted += len(query)
-        if unsorted >= k * len(queries) or start + step >= len(gallery):
-            query, scores, rows = (np.concatenate(values) for values in zip(*candidates, strict=True))
-            order = np.lexsort((rows, -scores, query))
-            best = order[(query[order].searchsorted(np.arange(len(queries)))[:, None] + np.arange(k)).ravel()]
-            candidates, unsorted = [(query[best], scores[best], rows[best])], 0
+        if unsorted >= k * count or start + step >= size:
+            query, scores, found = (np.concatenate(values) for values in zip(*candidates, strict=True))
+            order = np.lexsort((found, -scores, query))
+            best = order[(query[order].searchsorted(np.arange(count))[:, None] + np.arange(k)).ravel()]
+            candidates, unsorted = [(query[best], scores[best], found[best])], 0
             threshold = scores[best][k - 1 :: k]
-    _, scores, rows = candidates[0]
-    return scores.reshape(-1, k), rows.reshape(-1, k)
+    _, scores, found = candidates[0]
+    return scores.reshape(count, k), found.reshape(count, k)
+
+
+def _scores(queries: np.ndarray, stored: np.ndarray) -> np.ndarray:
+    return queries @ as_floats(stored, queries.shape[1]).T
+
+
+def _gathered_scores(queries: np.ndarray, gallery: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    step = max(1, _GATHERED_BYTES // queries[0].nbytes)
+    return np.hstack([_scores(queries, gallery[rows[start : start + step]]) for start in range(0, len(rows), step)])

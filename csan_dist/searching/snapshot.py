@@ -1,19 +1,34 @@
-"""Makes sure that all which an open index reads, however late, comes from the build that it opened."""
+"""Makes sure that all which an open index reads, however late, comes from the version that it opened."""
+
+from __future__ import annotations
 
 import io
 import os
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
 from data_loaders.common.errors import UserError
 from data_loaders.common.storage import Location
 
+Loaded = TypeVar("Loaded")
+
+_HEADER_BYTES = 4096  # The header of a .npy file of a plain matrix takes 128.
+
+
+class Outdated(UserError):
+    """A file of the version that was opened has been replaced or removed."""
+
+    def __init__(self) -> None:
+        super().__init__("The index has been rebuilt or removed since it was opened. Open it again.")
+
 
 class Snapshot:
-    """Remembers which version of each file a folder held, and refuses to read any other.
+    """Remembers which state of each file a folder held, refuses to read any other, and keeps what it has read.
 
     Args:
         folder: The index.
@@ -21,79 +36,94 @@ class Snapshot:
 
     def __init__(self, folder: Location) -> None:
         self._folder = folder
-        self._versions: dict[str, str | None] = {}
-        self._matrices: dict[str, np.ndarray] = {}
+        self._states: dict[str, str | None] = {}
+        self._loaded: dict[tuple[str, Callable[[Location], Any]], Any] = {}
         self._mapped: dict[str, os.stat_result] = {}
+        self._lock = threading.RLock()
 
     def add(self, *names: str) -> None:
-        """Notes the files' present versions.
+        """Notes the present state of the files at these paths in the folder."""
+        self._states |= {name: (self._folder / name).version() for name in names}
 
-        Args:
-            *names: Their paths in the folder.
-        """
-        self._versions |= {name: (self._folder / name).version() for name in names}
+    def has_changed(self, *names: str) -> bool:
+        """Whether one of these files is no longer as `add` found it."""
+        return any((self._folder / name).version() != self._states[name] for name in names)
+
+    def take_over(self, older: Snapshot) -> None:
+        """Shares all that an older snapshot has read from files that are still the same."""
+        same = {name for name, state in older._states.items() if self._states.get(name) == state}
+        self._loaded |= {key: value for key, value in older._loaded.copy().items() if key[0] in same}
+        self._mapped |= {name: status for name, status in older._mapped.copy().items() if name in same}
 
     @contextmanager
     def unchanged(self, *names: str) -> Iterator[None]:
-        """Wraps a block that reads files, and refuses its result, or its error, if one of them has changed.
-
-        Args:
-            *names: Files that were given to `add`.
-        """
+        """Wraps a block that reads these files, and refuses its result, or its error, if one of them has changed."""
         try:
             yield
         finally:
-            if any((self._folder / name).version() != self._versions[name] for name in names):
-                raise self._rebuilt() from None
+            if self.has_changed(*names):
+                raise Outdated from None
 
-    @contextmanager
-    def whole_file(self, name: str, size: int) -> Iterator[Location]:
-        """Like `unchanged`, for one file whose size is known.
+    def load(self, name: str, size: int, read: Callable[[Location], Loaded]) -> Loaded:
+        """Reads a file, unless that has been done before.
 
         Args:
             name: A file that was given to `add`.
             size: Its size in bytes.
-
-        Yields:
-            The file.
+            read: Makes the result from the file.
         """
-        file = self._folder / name
-        with self.unchanged(name):
-            if not file.is_file() or file.size() != size:
-                raise UserError(f"{file} is missing or cut off. Build the index again.")
-            yield file
+        if (name, read) not in self._loaded:
+            with self._lock, self.unchanged(name):
+                file = self._folder / name
+                if not file.is_file() or file.size() != size:
+                    raise UserError(f"{file} is missing or cut off. Build the index again.")
+                if (name, read) not in self._loaded:
+                    self._loaded[name, read] = read(file)
+        loaded: Loaded = self._loaded[name, read]
+        return loaded
 
-    @contextmanager
-    def matrix(self, name: str, size: int) -> Iterator[np.ndarray]:
-        """Wraps a block that uses a stored array. The array is mapped into memory or downloaded only once.
+    def matrix(self, name: str, size: int, *, in_memory: bool = False) -> np.ndarray:
+        """A stored array. One on a disk is mapped into memory: call `check_mapped` after using it.
 
         Args:
             name: A .npy file that was given to `add`.
             size: Its size in bytes.
-
-        Yields:
-            The array.
+            in_memory: Whether to hold a copy of it, now and from here on.
         """
-        if name not in self._matrices:
-            with self.whole_file(name, size) as file:
-                if file.is_local:
-                    self._mapped[name] = Path(file.path).stat()
-                matrix = np.load(file.path, "r") if file.is_local else np.load(io.BytesIO(file.read()))
-            self._matrices[name] = np.asarray(matrix)
-        self._refuse_if_overwritten(name)
-        yield self._matrices[name]
-        self._refuse_if_overwritten(name)
+        if in_memory or not self._folder.is_local or (name, _read_matrix) in self._loaded:
+            self._mapped.pop(name, None)
+            self._loaded.pop((name, _map_matrix), None)
+            return self.load(name, size, _read_matrix)
+        self.check_mapped([name])
+        matrix, self._mapped[name] = self.load(name, size, _map_matrix)
+        return matrix
 
-    def _refuse_if_overwritten(self, name: str) -> None:
+    def check_mapped(self, names: Iterable[str] | None = None) -> None:
         """A memory map outlives its file's deletion or replacement, but shows what `cp` writes into that very file."""
-        if (then := self._mapped.get(name)) is None:
-            return
-        try:
-            now = Path(self._folder.path, name).stat()
-        except FileNotFoundError:
-            return
-        if os.path.samestat(then, now) and (then.st_mtime_ns, then.st_size) != (now.st_mtime_ns, now.st_size):
-            raise self._rebuilt()
+        mapped = self._mapped.copy()
+        for name in mapped.keys() & (mapped if names is None else names):
+            try:
+                then, now = mapped[name], Path(self._folder.path, name).stat()
+            except FileNotFoundError:
+                continue
+            if os.path.samestat(then, now) and (then.st_mtime_ns, then.st_size) != (now.st_mtime_ns, now.st_size):
+                raise Outdated
 
-    def _rebuilt(self) -> UserError:
-        return UserError(f"The index {self._folder} has been rebuilt or removed since it was opened. Open it again.")
+
+def _map_matrix(file: Location) -> tuple[np.ndarray, os.stat_result]:
+    return np.asarray(np.load(file.path, "r")), Path(file.path).stat()
+
+
+def _read_matrix(file: Location) -> np.ndarray:
+    """Reads straight into the array. `np.load` would hold a download twice, or fetch it in thousands of requests."""
+    with file.open() as stream:
+        header = io.BytesIO(stream.read(min(stream.size(), _HEADER_BYTES)))
+        np.lib.format.read_magic(header)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(header)
+        if dtype.hasobject:
+            raise UserError(f"{file} is damaged. Build the index again.")
+        matrix = np.empty(shape, dtype)
+        stream.seek(header.tell())
+        if stream.readinto(matrix.reshape(-1).view(np.uint8)) != matrix.nbytes:
+            raise UserError(f"{file} is cut off. Build the index again.")
+    return matrix

@@ -38,10 +38,9 @@ def test_a_rebuilt_folder_is_never_mixed_with_what_was_opened(new_address):  # n
     copy_index(new_address, reverse=True)
 
     assert warm.search(**BY_ID) == before
-    for use in (lambda: cold.search(**BY_ID), lambda: half_warm.search(**BY_ID), lambda: warm.model):
-        with pytest.raises(UserError, match="rebuilt or removed since it was opened"):
-            use()
-    assert Index(new_address).search(**BY_ID) != before
+    after = Index(new_address).search(**BY_ID)
+    assert cold.search(**BY_ID) == warm.latest().search(**BY_ID) == after != before
+    assert half_warm.search(**BY_ID) == before
 
 
 def test_vectors_that_are_overwritten_in_place_are_not_ranked(tmp_path):

@@ -22,7 +22,7 @@ from data_loaders.sources.raw.caption_lists import read_caption_list
 from data_loaders.sources.raw.files import SIDECAR_SUFFIXES, Tree, visible_files
 from data_loaders.sources.raw.folder_names import splits_named
 from data_loaders.sources.raw.frames import read_frame
-from data_loaders.sources.raw.images import FileImage
+from data_loaders.sources.raw.images import MAX_IMAGE_BYTES, FileImage
 from data_loaders.sources.raw.json_captions import read_json_captions
 from data_loaders.sources.raw.listing import Listing, NoHeaderError, Problem
 from data_loaders.sources.raw.options import RawOptions
@@ -103,11 +103,27 @@ def local_image(address: str) -> str | bytes:
     """
     if "://" in address:
         raise UserError(f"The image {address} is not on this machine.")
-    packed = _PACKED.fullmatch(address)
-    if not packed or os.path.isfile(address):  # noqa: PTH113
+    if not _PACKED.fullmatch(address) or os.path.isfile(address):  # noqa: PTH113
         return address
+    return image_content(Location(fs.LocalFileSystem(), address))
+
+
+def image_content(place: Location) -> bytes:
+    """Read an image again by the `path` that a dataset or an index holds.
+
+    Args:
+        place: A file, or a container, a `#` and the image's place in it, on any disk or object store.
+
+    Returns:
+        The bytes of its file.
+    """
+    info = place.filesystem.get_file_info(place.path)
+    if info.is_file and info.size <= MAX_IMAGE_BYTES:
+        return place.read()
+    if not (packed := _PACKED.fullmatch(place.path)):
+        raise UserError(f"The image {place} is missing, or larger than the limit of {MAX_IMAGE_BYTES:,} bytes.")
     read = packed_in_shard if packed[1].lower().endswith(SHARD_SUFFIXES) else packed_in_parquet
-    return read(file_at(packed[1]), packed[2])
+    return read(replace(place, path=packed[1]), packed[2])
 
 
 def _refuse_texts(source: object, options: RawOptions) -> None:
