@@ -1,4 +1,4 @@
-# The image of every Ray node. From the repository root:
+# The image of every Ray node, and of the search service. From the repository root:
 #   docker build --file cluster/Dockerfile --tag csan-dist:0.3.0 .
 # PyTorch's Linux wheel brings CUDA and NCCL with it, so a host needs only NVIDIA's driver and container toolkit.
 FROM python:3.11-slim

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from csan_dist.api.report import report as report
     from csan_dist.api.search import Index as Index
     from csan_dist.api.search import search as search
+    from csan_dist.api.serve import serve as serve
     from csan_dist.api.sync import sync as sync
     from csan_dist.api.train import train as train
     from csan_dist.api.tune import tune as tune
@@ -40,6 +41,7 @@ _HOMES = {
     "promote": "csan_dist.api.promote",
     "build_index": "csan_dist.api.build_index",
     "search": "csan_dist.api.search",
+    "serve": "csan_dist.api.serve",
     "Index": "csan_dist.api.search",
     "contact_sheet": "csan_dist.api.contact_sheet",
     "train": "csan_dist.api.train",

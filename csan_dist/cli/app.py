@@ -19,6 +19,7 @@ from csan_dist.cli import (
     promote,
     report,
     search,
+    serve,
     sync,
     train,
     tune,
@@ -44,6 +45,7 @@ app.command("report")(report.command)
 app.command("promote")(promote.command)
 app.command("index")(index.command)
 app.command("search")(search.command)
+app.command("serve")(serve.command)
 app.command("cluster-images")(cluster_images.command)
 app.command("sync")(sync.command)
 

@@ -73,3 +73,18 @@ spec:
       ports: [{port: 5000}]
   egress:
     - ports: [{port: 5432}] # PostgreSQL.
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: search
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: csan-search}
+  policyTypes: [Ingress]
+  ingress:
+    # Give this label to the namespace of your ingress controller, or of the programs that search.
+    - from:
+        - namespaceSelector:
+            matchLabels: {csan-search-client: "yes"}
+      ports: [{port: 8000}]
