@@ -140,7 +140,7 @@ def test_markup_in_captions_ids_and_filters_stays_text_and_fits_a_phone(page, cl
     page.set_viewport_size({"width": 340, "height": 700})
     page.goto("/")
     page.locator("summary", has_text="brand").click()
-    page.get_by_label(MARKUP).check()
+    page.get_by_role("checkbox", name=MARKUP).check()
     expect(page.locator("summary", has_text="brand")).to_have_text(f"brand: {MARKUP}")
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     page.keyboard.press("Escape")
