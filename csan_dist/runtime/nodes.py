@@ -47,8 +47,29 @@ def room_for(resources: Resources) -> int:
 
 
 def _room_on(node: Node, resources: Resources) -> int:
-    shares = (node["Resources"].get(name, 0) / amount for name, amount in resources.items())
-    return math.floor(round(min(shares), _RESOURCE_DECIMALS))
+    def fitting(name: str, amount: float) -> int:
+        total = node["Resources"].get(name, 0)
+        # A share of a GPU cannot be put together from what is left of two.
+        return int(total) * _whole(1 / amount) if name == "GPU" and amount < 1 else _whole(total / amount)
+
+    return min(fitting(name, amount) for name, amount in resources.items())
+
+
+def _whole(count: float) -> int:
+    return math.floor(round(count, _RESOURCE_DECIMALS))
+
+
+def cpus_beside(gpus: float) -> int:
+    """Counts the CPUs that go with some GPUs, where each node's CPUs are dealt evenly among its GPUs.
+
+    Args:
+        gpus: A number of GPUs, or a share of one.
+
+    Returns:
+        The count on the live node with the fewest CPUs to a GPU, so that it fits on all. It is at least 1.
+    """
+    nodes = [node["Resources"] for node in live_nodes() if node["Resources"].get("GPU")]
+    return max(1, min((_whole(node.get("CPU", 0) * gpus / node["GPU"]) for node in nodes), default=1))
 
 
 def wait_for_room(resources: Resources, workers: int) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 
 from csan_dist.runtime import devices
 from csan_dist.runtime.devices import Device
-from csan_dist.runtime.nodes import Resources, ask_nodes, live_nodes, room_for, wait_for_room
+from csan_dist.runtime.nodes import Resources, ask_nodes, cpus_beside, live_nodes, room_for, wait_for_room
 from csan_dist.runtime.session import is_private, ray_session
 from csan_dist.runtime.shared_files import SharedFiles
 from data_loaders.common.errors import UserError
@@ -24,6 +24,8 @@ MOST_WORKERS = 10_000
 """The limit of `--workers` for independent work, far above the size of any Ray cluster that it is meant for."""
 
 _GPU_WORKER: Resources = {"CPU": 1, "GPU": 1}
+_CPUS_TO_FEED_TRAINING = 4
+"""One each to launch kernels, to run the backward pass, to read rows ahead, and to write checkpoints."""
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,27 @@ class Placement:
         return {"CPU": self.cpus_per_worker} | ({"GPU": self.gpus_per_worker} if self.device == "gpu" else {})
 
     def sharing_all_cpus(self) -> Placement:
-        """The same placement with as many CPUs for each worker as still leaves room for all of them."""
+        """The same placement with as many CPUs for each worker as still leaves room for all of them.
+
+        On a shared cluster, a GPU's worker leaves the CPUs that go with the other GPUs, which would else stand idle.
+        """
+        if self.device == "gpu" and not self.is_private:
+            return replace(self, cpus_per_worker=cpus_beside(self.gpus_per_worker))
         cpus = self.cpus_per_worker
         while room_for(self.resources | {"CPU": cpus + 1}) >= self.max_workers:
             cpus += 1
         return replace(self, cpus_per_worker=cpus)
+
+    def with_gpu_share(self, share: float) -> Placement:
+        """The same placement with this share of a GPU for each worker, and the CPUs to feed it. CPU workers stay."""
+        if self.device == "cpu":
+            return self
+        return replace(self, gpus_per_worker=share, cpus_per_worker=min(cpus_beside(share), _CPUS_TO_FEED_TRAINING))
+
+    @property
+    def shares_gpu(self) -> bool:
+        """Whether a worker may have neighbours on its GPU."""
+        return self.device == "gpu" and self.gpus_per_worker < 1
 
     def worker_device(self) -> torch.device:
         """The torch device of the worker that calls this."""
@@ -103,7 +121,7 @@ def placed(
         if files:
             files.check_live_nodes()
         logger.info("Using %ss: %s", chosen.upper(), reason)
-        yield placement
+        yield placement.with_gpu_share(1)
 
 
 def _choose(device: Device, workers: int, cpu_only: bool) -> tuple[Literal["cpu", "gpu"], str]:

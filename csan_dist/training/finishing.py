@@ -12,12 +12,14 @@ from csan_dist.evaluation.scores import Scores
 from csan_dist.models.saved import RetrievalModel
 from csan_dist.models.scoring import score_model
 from csan_dist.training.choosing import choosing_rows
+from csan_dist.training.memory import naming_exhaustion
 from csan_dist.training.records import RunOutcome, TrainingFolder
 from data_loaders.datasets.reader import Dataset
 
 logger = logging.getLogger(__name__)
 
 
+@naming_exhaustion()
 def finish(
     folder: TrainingFolder, dataset: Dataset, device: torch.device, *, is_trial: bool = False, winner: str | None = None
 ) -> None:

@@ -168,6 +168,7 @@ def fit(
     opened_at = time.perf_counter()
     loaded = data()
     group = loaded.group
+    memory.forget_peak(group.device)
     # One worker picks for all. Each on its own might find another checkpoint whole, and their weights would differ.
     checkpoint = group.from_first(lambda: retry_on_outage(lambda: newest_checkpoint(folder.checkpoints)))
     if checkpoint and not _are_close(scalers := checkpoint.part("best.scalers"), loaded.scalers.state_dict()):

@@ -13,7 +13,33 @@ from csan_dist.training.errors import OutOfMemory
 
 _COPIES_OF_A_WEIGHT = 4
 """The weight, its gradient, and Adam's two running means."""
+_EXHAUSTION_MESSAGES = ("can't allocate memory", "out of memory", "_ALLOC_FAILED")
+"""What torch says in a plain `RuntimeError` when memory is refused to the host, to CUDA itself, or to cuBLAS."""
+_USABLE_SHARE = 0.9
+"""The rest of a process's share of a GPU is left for its CUDA context, which torch does not count."""
 _ADVICE = "Lower hidden or batch_size, or use narrower features."
+
+
+def limit_gpu_memory(device: torch.device, share: float) -> int | None:
+    """Holds this process to a share of its GPU's memory. Ray only counts shares, and enforces none.
+
+    Args:
+        device: Where the process computes.
+        share: Its share of the GPU, from 0 to 1.
+
+    Returns:
+        The bytes that it may now allocate, or None if nothing was limited.
+    """
+    if device.type != "cuda" or share == 1:
+        return None
+    torch.cuda.set_per_process_memory_fraction(_USABLE_SHARE * share, device)
+    return int(_USABLE_SHARE * share * torch.cuda.mem_get_info(device)[1])
+
+
+def forget_peak(device: torch.device) -> None:
+    """Starts a GPU's peak afresh, so that a run does not report that of an earlier run in the same process."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
 
 
 def peak_bytes(device: torch.device) -> int:
@@ -48,6 +74,7 @@ def naming_exhaustion() -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+        is_named = any(message in str(error) for message in _EXHAUSTION_MESSAGES)
+        if is_named or isinstance(error, MemoryError | torch.OutOfMemoryError):
             raise OutOfMemory(f"Training ran out of memory. {_ADVICE}") from None
         raise

@@ -54,7 +54,7 @@ class Campaign(BaseModel, frozen=True, extra="forbid"):
     workers: Annotated[int, Field(ge=1)] = 1
     """The Ray workers of each trial."""
     gpu_share: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """The share of a GPU that a one-worker trial reserves."""
+    """The share of a GPU, and of its memory, that a one-worker trial gets."""
 
     def grid(self) -> list[dict[str, Any]]:
         """Every combination of the grid dimensions; one empty point if there are none."""

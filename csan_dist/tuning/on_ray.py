@@ -4,7 +4,6 @@ import logging
 import uuid
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace
 from typing import Any
 
 from ray import tune
@@ -54,28 +53,28 @@ def run_trials(
         spec_with: Makes a trial's spec from the values that it tries.
     """
     has_workers = campaign.workers > 1
-    if not has_workers:
-        placement = replace(placement, gpus_per_worker=campaign.gpu_share)
+    usual = placement if has_workers else placement.with_gpu_share(campaign.gpu_share)
+
+    def present_placement() -> Placement:
+        return placement if search.is_retrying else usual
 
     def max_running() -> int:
         # One trial more than fits makes an autoscaler add a node. Many more would be chosen blind, before any result.
-        return room_for(placement.resources) // campaign.workers + (0 if placement.is_private else 1)
+        return room_for(present_placement().resources) // campaign.workers + (0 if placement.is_private else 1)
 
-    search = CampaignSearch(campaign, folder, spec_with, max_running)
-    trial = tune.with_parameters(run_trial, campaign=folder, dataset=dataset, placement=placement)
-    tune_config = tune.TuneConfig(
-        search_alg=search,
-        scheduler=Pruner(folder) if campaign.prune else None,
-        num_samples=-1,
-        # The searcher sets the real limit. Without a number here, Tune would start only one trial at a time.
-        max_concurrent_trials=MOST_TRIALS,
-        reuse_actors=not has_workers,
-        # By default the folder's name lists the trial's values, which need not be fit for a path.
-        trial_dirname_creator=lambda trial: trial.trial_id,
-    )
-    # This logger would complain, for each trial, that the result files are missing.
-    logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
-    with folder.ray_files() as ray_files, closing(search), environment(_TUNE_VARIABLES):
+    def run_tune() -> None:
+        trial = tune.with_parameters(run_trial, campaign=folder, dataset=dataset, placement=present_placement())
+        trainable = tune.with_resources(trial, _TOKEN_RESOURCES if has_workers else present_placement().resources)
+        tune_config = tune.TuneConfig(
+            search_alg=search,
+            scheduler=Pruner(folder) if campaign.prune else None,
+            num_samples=-1,
+            # The searcher sets the real limit. Without a number here, Tune would start only one trial at a time.
+            max_concurrent_trials=MOST_TRIALS,
+            reuse_actors=not has_workers,
+            # By default the folder's name lists the trial's values, which need not be fit for a path.
+            trial_dirname_creator=lambda trial: trial.trial_id,
+        )
         run_config = tune.RunConfig(
             name=uuid.uuid4().hex[:8],
             storage_filesystem=ray_files.filesystem,
@@ -83,7 +82,17 @@ def run_trials(
             failure_config=tune.FailureConfig(max_failures=_MAX_TRIAL_RESTARTS),
             verbose=0,
         )
-        trainable = tune.with_resources(trial, _TOKEN_RESOURCES if has_workers else placement.resources)
         tune.Tuner(trainable, tune_config=tune_config, run_config=run_config).fit()
+
+    search = CampaignSearch(campaign, folder, spec_with, max_running)
+    # This logger would complain, for each trial, that the result files are missing.
+    logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
+    with folder.ray_files() as ray_files, closing(search), environment(_TUNE_VARIABLES):
+        while search.has_more():
+            run_tune()
+            # The retries get a run of Tune to themselves. Among trials that share GPUs, a whole one never comes free.
+            with search.retrying():
+                if search.has_more():
+                    run_tune()
     if search.fatal_error:
         raise UserError(f"{search.fatal_error}\nOnce that is mended, --name {folder.location.name} goes on from here.")

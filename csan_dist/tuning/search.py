@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import accumulate
 from types import SimpleNamespace
 from typing import Any
@@ -17,7 +17,7 @@ from ray.tune.search import Searcher
 
 from csan_dist.training.records import RunOutcome, RunSpec, TrainingFolder
 from csan_dist.tuning.campaign import MOST_TRIALS, Campaign, Dimension
-from csan_dist.tuning.trial import FATAL_ERROR, METRIC, PROGRESS, TRIAL_NAME, progress_of
+from csan_dist.tuning.trial import CROWDED_OUT, FATAL_ERROR, METRIC, PROGRESS, TRIAL_NAME, progress_of
 
 logger = logging.getLogger(__name__)
 
@@ -67,6 +67,10 @@ class CampaignSearch(Searcher):
         self._running: dict[str, TrainingFolder] = {}
         self.fatal_error: str | None = None
         """What would stop every trial alike, such as a full disk or a damaged shard."""
+        self.crowded_out: list[TrainingFolder] = []
+        """Trials that ran out of memory on a shared GPU, and wait for one of their own."""
+        self.is_retrying = False
+        """Whether only those are suggested now."""
         earlier, start = folder.children(), folder.spec()
         self._count = len(earlier)
         self._interrupted = [trial for trial in earlier if not has_ended(trial)]
@@ -89,17 +93,36 @@ class CampaignSearch(Searcher):
     def save(self, path: str) -> None:
         """Nothing to save."""
 
+    def has_more(self) -> bool:
+        """Whether Tune's present run has a further trial to start."""
+        if self.fatal_error:
+            return False
+        if self.is_retrying:
+            return bool(self.crowded_out)
+        # Once they would fill the cluster, the crowded-out trials go first, or all others would be chosen blind.
+        if self.crowded_out and len(self.crowded_out) >= self._max_running():
+            return False
+        has_budget = self._count < self._budget and time.monotonic() <= self._deadline
+        return bool(self._interrupted) or not self._count or has_budget
+
+    @contextmanager
+    def retrying(self) -> Iterator[None]:
+        """Inside the block, the crowded-out trials are suggested, and no others."""
+        self.is_retrying = True
+        try:
+            yield
+        finally:
+            self.is_retrying = False
+
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
         """The next trial's `config`: its name and the values that it tries. None asks Tune to come back later."""
-        if self.fatal_error:
+        if not self.has_more():
             return str(Searcher.FINISHED)
         if len(self._running) >= self._max_running():
             return None
-        if self._interrupted:
-            trial = self._interrupted.pop(0)
+        if waiting := self.crowded_out if self.is_retrying else self._interrupted:
+            trial = waiting.pop(0)
             trial.set_outcome(None)
-        elif self._count and (self._count >= self._budget or time.monotonic() > self._deadline):
-            return str(Searcher.FINISHED)
         else:
             trial = self._folder.child(f"{self._count:04d}")
             spec = self._spec_with(self._next_point() if self._count else {})
@@ -114,6 +137,10 @@ class CampaignSearch(Searcher):
             self.fatal_error = result[FATAL_ERROR]
             return  # The trial counts as cut off, and will be resumed.
         trial = self._running.pop(trial_id)
+        if result and CROWDED_OUT in result:
+            logger.info("trial %s  ran out of memory on a shared GPU, and will get a whole one", trial.location.name)
+            self.crowded_out.append(trial)
+            return
         if (outcome := trial.outcome()) is None:
             lost = RunOutcome(status="FAILED", time=time.time(), error="Its worker kept failing; see Ray's log.")
             outcome = lost if error else RunOutcome(status="KILLED", time=time.time(), pruned=True)
@@ -127,7 +154,7 @@ class CampaignSearch(Searcher):
 
     def close(self) -> None:
         """Mark the trials that were cut off with the campaign."""
-        for trial in self._running.values():
+        for trial in [*self._running.values(), *self.crowded_out]:
             with suppress(OSError):
                 if trial.outcome() is None:
                     trial.set_outcome(RunOutcome(status="KILLED", time=time.time()))

@@ -11,10 +11,11 @@ from ray import tune
 
 from csan_dist.runtime.placement import Placement
 from csan_dist.training.data import DataNeeds, WorkerData
-from csan_dist.training.errors import Untrainable
+from csan_dist.training.errors import OutOfMemory, Untrainable
 from csan_dist.training.finishing import finish
 from csan_dist.training.group import WorkerGroup
 from csan_dist.training.loop import data_needs, fit, load_data
+from csan_dist.training.memory import limit_gpu_memory, naming_exhaustion
 from csan_dist.training.records import Epoch, RunOutcome, RunSpec, TrainingFolder
 from data_loaders.common.errors import UserError
 from data_loaders.common.storage import retry_on_outage
@@ -28,6 +29,8 @@ PROGRESS = "percent"
 """The key under which it reports the share of its epochs that it has run."""
 FATAL_ERROR = "fatal_error"
 """The key under which it reports what would stop every trial alike, such as a full disk."""
+CROWDED_OUT = "crowded_out"
+"""The key under which it reports that it ran out of memory on a GPU that it shares."""
 
 _loaded: dict[tuple[str, DataNeeds], WorkerData] = {}
 
@@ -61,25 +64,32 @@ def _train(folder: TrainingFolder, dataset: Dataset, placement: Placement) -> No
         best = max(best, epoch.val_score)
         tune.report({METRIC: best, PROGRESS: progress_of(epoch, spec)})  # Raises SystemExit once Tune stops the trial.
 
-    # A trial that only waits for its workers holds no GPU.
-    device = placement.worker_device() if placement.max_workers == 1 else torch.device("cpu")
     try:
         if placement.max_workers == 1:
             torch.set_num_threads(placement.cpus_per_worker)
-            fit(spec, folder, lambda: _reused_data(spec, dataset, device), report)
+            with naming_exhaustion():  # On a full GPU, even CUDA's start fails.
+                device = placement.worker_device()
+                allowed_bytes = limit_gpu_memory(device, placement.gpus_per_worker)
+            fit(spec, folder, lambda: _reused_data(spec, dataset, device, allowed_bytes), report)
         else:
+            device = torch.device("cpu")  # A trial that only waits for its workers holds no GPU.
             _fit_on_workers(spec, folder, dataset, placement, report)
         retry_on_outage(lambda: finish(folder, dataset, device, is_trial=True))
     except Untrainable as error:
-        folder.set_outcome(RunOutcome(status="FAILED", time=time.time(), error=str(error)))
+        if isinstance(error, OutOfMemory) and placement.shares_gpu:
+            tune.report({CROWDED_OUT: True})
+        else:
+            folder.set_outcome(RunOutcome(status="FAILED", time=time.time(), error=str(error)))
 
 
-def _reused_data(spec: RunSpec, dataset: Dataset, device: torch.device) -> WorkerData:
+def _reused_data(spec: RunSpec, dataset: Dataset, device: torch.device, allowed_bytes: int | None) -> WorkerData:
     """Tune keeps an actor for trial after trial, and the actor keeps the data."""
     key = (spec.fingerprint, data_needs(spec))
     if key not in _loaded:
         _loaded.clear()
-        _loaded[key] = load_data(spec, dataset, WorkerGroup(device))
+        # As on a GPU of its own, the rows stay on the device if they leave half of the memory for the model.
+        resident_bytes = None if allowed_bytes is None else allowed_bytes // 2
+        _loaded[key] = load_data(spec, dataset, WorkerGroup(device), resident_bytes)
     return _loaded[key]
 
 

@@ -1,5 +1,6 @@
 """Placement and the fan-out, on a real private Ray of two CPUs that also counts a GPU."""
 
+import dataclasses
 import logging
 import os
 import signal
@@ -12,7 +13,7 @@ import ray
 import torch
 
 from csan_dist import UserError
-from csan_dist.runtime import devices
+from csan_dist.runtime import devices, nodes
 from csan_dist.runtime.distributed import run_on_workers
 from csan_dist.runtime.fan_out import MAX_RETRIES, fan_out
 from csan_dist.runtime.placement import placed
@@ -68,6 +69,22 @@ def test_workers_can_share_out_the_cpus():
     for workers, cpus in {(1, 1): 2, (2, 2): 1, (1, 8): 1}.items():
         with placed(workers, "cpu") as placement:
             assert placement.sharing_all_cpus().cpus_per_worker == cpus
+
+
+def test_a_gpus_worker_gets_the_cpus_that_go_with_it_and_as_many_threads(monkeypatch):
+    monkeypatch.setattr(devices, "can_use_gpu", lambda: True)
+    with placed((1, 1), "gpu") as placement:
+        assert placement.with_gpu_share(0.5).resources == {"CPU": 1, "GPU": 0.5}
+        with closing(fan_out(lambda _: torch.get_num_threads(), [0], placement)) as results:
+            assert list(results) == [(0, 2)]
+
+        sizes = [{"CPU": 0}, {"CPU": 48, "GPU": 4}, {"CPU": 64, "GPU": 4}, {"CPU": 2}]
+        monkeypatch.setattr(nodes, "live_nodes", lambda: [{"Resources": size} for size in sizes])
+        shared = dataclasses.replace(placement, is_private=False)
+        assert [shared.with_gpu_share(share).cpus_per_worker for share in (1, 0.25, 0.05)] == [4, 3, 1]
+        assert shared.sharing_all_cpus().cpus_per_worker == 12
+        assert nodes.room_for(shared.sharing_all_cpus().resources) == 8, "no GPU is left without CPUs"
+        assert nodes.room_for(shared.with_gpu_share(0.4).resources) == 16, "two such shares fit on each GPU"
 
 
 def test_each_item_is_done_once_by_processes_that_are_reused():

@@ -8,13 +8,18 @@ import numpy as np
 import psutil
 import pytest
 import ray
+import torch
+from ray.util.state import list_actors
 
 import csan_dist
-from csan_dist.runtime.session import ray_session
+from csan_dist.runtime.placement import Placement
+from csan_dist.runtime.session import environment, ray_session
 from csan_dist.tracking.store import Store
+from csan_dist.training.gradient_trainer import GradientTrainer
 from csan_dist.training.records import TrainingFolder
 from csan_dist.training.request import make_spec
 from csan_dist.tuning.campaign import load_campaign
+from csan_dist.tuning.on_ray import run_trials
 from csan_dist.tuning.records import ComparisonFolder
 from csan_dist.tuning.search import CampaignSearch
 from data_loaders.common.storage import Location
@@ -25,7 +30,7 @@ from tests.support import CSAN, SMALL, as_flags, make_captioned, make_dataset, m
 
 @pytest.fixture(scope="module")
 def cluster():
-    with ray_session(dashboard=True):
+    with environment({"RAY_OVERRIDE_RESOURCES": '{"CPU": 2, "GPU": 1}'}), ray_session(dashboard=True):
         yield
 
 
@@ -105,12 +110,52 @@ def test_a_stopped_two_worker_trial_frees_its_workers_for_the_next(cluster, data
     wait_for(lambda: ray.available_resources().get("CPU") == ray.cluster_resources()["CPU"], seconds=60)
 
 
+def test_a_trial_that_runs_out_on_a_shared_gpu_is_retried_on_a_whole_one_and_only_once(cluster, dataset, tmp_path):
+    class ImitatedGpu(Placement):
+        """It computes on the CPU, and has room for a hidden width of 100."""
+
+        def worker_device(self):
+            share = ray.get_runtime_context().get_assigned_resources()["GPU"]
+
+            def run_epoch(trainer, epoch):
+                if epoch == 2:
+                    with (tmp_path / "attempts").open("a") as attempts:
+                        print(trainer._settings.hidden, share, file=attempts)
+                    if trainer._settings.hidden > 100 * share:
+                        raise torch.OutOfMemoryError("CUDA out of memory.")
+                return {}
+
+            GradientTrainer.run_epoch = run_epoch
+            return torch.device("cpu")
+
+    def spec_with(point):
+        return make_spec(dataset, settings=SMALL | {"kernel": "off"} | point)
+
+    file = campaign_file(tmp_path, "gpu_share: 0.5\nprune: false\nsearch:\n  hidden: {grid: [80, 200, 8, 9]}")
+    folder = TrainingFolder(Location.of(tmp_path / "c"))
+    folder.adopt(spec_with({}))
+    run_trials(load_campaign(file, {}, {}), folder, dataset, ImitatedGpu(1, 1, "gpu", True, True), spec_with)
+
+    attempts = sorted(tuple(map(float, line.split())) for line in (tmp_path / "attempts").read_text().splitlines())
+    assert attempts == [(8, 0.5), (9, 0.5), (16, 0.5), (80, 0.5), (80, 1), (200, 0.5), (200, 1)]
+    trials = folder.children()
+    assert [trial.outcome().status for trial in trials] == ["FINISHED", "FINISHED", "FAILED", "FINISHED", "FINISHED"]
+    assert "ran out of memory" in trials[2].outcome().error
+    assert [epoch.epoch for epoch in trials[1].journal()] == [1, 2, 3, 4]
+
+
+def comparison_workers():
+    return {actor.actor_id for actor in list_actors(filters=[("class_name", "=", "FanOutWorker")])}
+
+
 def test_a_comparison_reports_its_runs_and_resumes(cluster, dataset, storage, tmp_path):
     splits = make_items().splits
     rows = [f"id{row};{splits[row]};{np.random.default_rng(row).choice(splits)}" for row in range(len(splits))]
     (tmp_path / "folds.csv").write_text("\n".join(["ID;a;b", *rows]))
     options = {"methods": ["sm", "cca:paper"], "seeds": 2, "folds": tmp_path / "folds.csv", "settings": {"epochs": 3}}
+    earlier_workers = comparison_workers()
     first = csan_dist.compare([dataset.location.path], storage=storage, name="c", **options)
+    assert len(comparison_workers() - earlier_workers) in (1, 2), "eight runs share a process for each CPU"
 
     runs = ComparisonFolder(Location.of(storage / "c")).children()
     best, other = sorted(first.rows, key=lambda row: -row.mean["map"])
