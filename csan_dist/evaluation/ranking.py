@@ -19,6 +19,8 @@ SCORES_AT_ONCE = 1 << 24
 """64 MB of float32: large enough for the matrix product to reach its full rate."""
 RELEVANT_AT_ONCE = 1 << 18
 """Each relevant item takes a dozen 8-byte temporaries, which at this size stay near the processor's cache."""
+_GPU_RELEVANT_AT_ONCE = 1 << 22
+"""A GPU would finish such small parts sooner than the host can launch their kernels. This size takes 400 MB."""
 _TRANSPOSED_ROWS_AT_ONCE = 128
 """A transpose in strips of this many rows stays in the cache, and takes a third of the time."""
 
@@ -41,8 +43,8 @@ class Relevance:
         query_keys = query_keys.contiguous()
         self._starts = torch.searchsorted(sorted_keys, query_keys)
         self._sizes = (torch.searchsorted(sorted_keys, query_keys, right=True) - self._starts) * (query_keys >= 0)
-        self._largest_key = max([1, *self._sizes.unique().tolist()])
-        self.most = min(max([1, *self._sizes.sum(dim=1).unique().tolist()]), self._gallery_size)
+        self._largest_key = _largest(self._sizes)
+        self.most = min(_largest(self._sizes.sum(dim=1)), self._gallery_size)
         """No query has more relevant items than this."""
 
     def sorted_distances(self, distances: Tensor, queries: slice) -> Tensor:
@@ -64,6 +66,11 @@ class Relevance:
         return self._rows_by_key[(starts + places).clamp_max_(len(self._rows_by_key) - 1)], places < sizes
 
 
+def _largest(counts: Tensor) -> int:
+    """At least 1, also where a worker has no queries."""
+    return max(1, int(counts.max())) if counts.numel() else 1
+
+
 def distance_blocks(queries: Tensor, gallery: Tensor) -> Blocks:
     """All negated inner products, a bounded block of queries at a time."""
     duplicates = _duplicates(gallery)
@@ -79,8 +86,8 @@ def distance_blocks_both_ways(first: Tensor, second: Tensor) -> tuple[Blocks, Bl
     if len(first) * len(second) > SCORES_AT_ONCE:
         return distance_blocks(first, second), distance_blocks(second, first)
     forward, backward = -first @ second.T, first.new_empty(len(second), len(first))
-    strips = zip(forward.split(_TRANSPOSED_ROWS_AT_ONCE), backward.split(_TRANSPOSED_ROWS_AT_ONCE, dim=1), strict=True)
-    for source, target in strips:
+    strip = _TRANSPOSED_ROWS_AT_ONCE if first.is_cpu else len(first)
+    for source, target in zip(forward.split(strip), backward.split(strip, dim=1), strict=True):
         target.copy_(source.T)
     return (
         iter([(slice(0, len(first)), _tie_duplicates(forward, *_duplicates(second)))]),
@@ -127,7 +134,8 @@ def measure_block(
     """
     harmonic = ties.harmonic_numbers(distances.shape[1], distances.device)
     start = queries.start
-    for part in distances.split(max(1, RELEVANT_AT_ONCE // relevance.most)):
+    at_once = RELEVANT_AT_ONCE if distances.is_cpu else _GPU_RELEVANT_AT_ONCE
+    for part in distances.split(max(1, at_once // relevance.most)):
         relevant = relevance.sorted_distances(part, slice(start, start + len(part)))
         start += len(part)
         measures = {"relevant": relevant.isfinite().sum(dim=1).double()}

@@ -113,6 +113,8 @@ class GradientSettings(Settings, frozen=True):
     """Validate and keep a running average of the weights, over this share of the steps so far."""
     precision: Literal["auto", "float32"] = "auto"
     """auto is bfloat16 on GPUs that have it."""
+    cuda_graphs: Switch = "off"
+    """Whether a run on one GPU launches each step as one CUDA graph, and not kernel by kernel."""
 
     def for_data(self, shape: Shape) -> Self:
         """A larger batch than the data's usual one makes fewer steps, so both the rate and the epochs rise with it."""

@@ -10,6 +10,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from csan_dist.methods.base import Embedder, Objective
 from csan_dist.methods.settings import GradientSettings
+from csan_dist.training.cuda_graphs import CudaGraphs, ReplayedSteps
 from csan_dist.training.data import WorkerData
 from csan_dist.training.errors import Diverged
 from csan_dist.training.group import WorkerGroup
@@ -27,6 +28,8 @@ class Stepper:
         self._weights = torch.tensor(list(objective.weights.values()), device=group.device)
         on_gpu = group.device.type == "cuda"
         self._bfloat16 = on_gpu and settings.precision == "auto" and torch.cuda.is_bf16_supported(False)
+        is_replayed = on_gpu and group.size == 1 and settings.cuda_graphs == "on"
+        self._replayed = ReplayedSteps(CudaGraphs(group.device)) if is_replayed else None
         self._forward: nn.Module = objective
         if group.size > 1:
             # torch 2.13 warns that `broadcast_buffers` has a new name, which 2.11 lacks.
@@ -47,6 +50,9 @@ class Stepper:
 
     def step(self, batch: Batch, lr: float) -> Tensor:
         """As `backward`, and then updates the weights at this learning rate."""
+        return self._replayed.run(self._step, batch, lr) if self._replayed else self._step(batch, lr)
+
+    def _step(self, batch: Batch, lr: float | Tensor) -> Tensor:
         values = self.backward(batch)
         self.adam.step(lr)
         return values

@@ -34,7 +34,7 @@ class AdamW:
         return {f"{name}.{place}": tensor for name, tensors in lists.items() for place, tensor in enumerate(tensors)}
 
     @torch.no_grad()
-    def step(self, lr: float) -> None:
+    def step(self, lr: float | Tensor) -> None:
         """Updates each parameter that has a gradient, at this learning rate."""
         states = zip(self._parameters, self._means, self._squares, self._steps, strict=True)
         used = [(parameter, parameter.grad, *state) for parameter, *state in states if parameter.grad is not None]
