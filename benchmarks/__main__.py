@@ -1,40 +1,66 @@
 """Prints the tables of docs/benchmarks.md. Run it on an otherwise idle machine."""
 
 import argparse
+import functools
+import importlib
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 
 import csan_dist
-from benchmarks import (
-    closed_forms,
-    clustering,
-    commands,
-    data_import,
-    epochs,
-    evaluation,
-    extraction,
-    goals,
-    interfaces,
-    quality,
-    raw_reading,
-    search,
-    step,
-    tuning,
-    unseen,
-)
+
+Tables = dict[str, Callable[[], None]]
 
 
-def imported(data: Path, scratch: Path) -> dict[str, list[Path]]:
-    """Each real set as datasets, one for each of its folds."""
-    sets: dict[str, list[Path]] = {}
-    for name in quality.TARGETS:
+def module(name: str) -> ModuleType:
+    """A benchmark is imported only if it runs, so that none needs the packages of another."""
+    return importlib.import_module(f"benchmarks.{name}")
+
+
+def on_generated_data(scratch: Path) -> Tables:
+    return {
+        "step": lambda: module("step").main(),
+        "evaluation": lambda: module("evaluation").main(),
+        "gpu": lambda: module("gpu").main(scratch),
+        "epochs": lambda: module("epochs").main(scratch),
+        "import": lambda: module("data_import").main(scratch),
+        "raw-reading": lambda: module("raw_reading").main(scratch),
+        "interfaces": lambda: module("interfaces").main(scratch),
+    }
+
+
+def on_real_data(data: Path, extracted_pascal: Path | None, scratch: Path) -> Tables:
+    @functools.cache
+    def folds(name: str) -> list[Path]:
+        """A real set as datasets, one for each of its folds."""
         source = data / name.lower()
-        folds = [f"{source}/folds.csv:fold{n}" for n in range(5)] if (source / "folds.csv").exists() else [None]
-        sets[name] = [scratch / f"{name.lower()}-{n}" for n in range(len(folds))]
-        for out, splits in zip(sets[name], folds, strict=True):
+        columns = [f"{source}/folds.csv:fold{n}" for n in range(5)] if (source / "folds.csv").exists() else [None]
+        datasets = [scratch / f"{name.lower()}-{n}" for n in range(len(columns))]
+        for out, splits in zip(datasets, columns, strict=True):
             csan_dist.import_dataset([source / "features.npz"], out, splits=splits)
-    return sets
+        return datasets
+
+    def first(name: str) -> Path:
+        return folds(name)[0]
+
+    def all_sets() -> dict[str, list[Path]]:
+        return {name: folds(name) for name in module("quality").TARGETS}
+
+    return {
+        "quality": lambda: module("quality").main(all_sets()),
+        "goals": lambda: module("goals").main(data, scratch, extracted_pascal),
+        "unseen": lambda: module("unseen").main(data, scratch),
+        "commands": lambda: module("commands").main(first("Wikipedia"), scratch),
+        "extraction": lambda: module("extraction").main(data / "pascal/captions.csv", scratch),
+        "search": lambda: module("search").main(first("Corel5k"), first("Pascal"), scratch),
+        "tuning": lambda: module("tuning").main(first("Wikipedia"), first("Corel5k"), scratch),
+        "campaigns": lambda: module("tuning").from_the_default(all_sets(), scratch),
+        "closed-forms": lambda: module("closed_forms").main(scratch, first("Corel5k")),
+        "few-labels": lambda: module("closed_forms").few_labels(folds("Pascal"), scratch),
+        "clustering": lambda: module("clustering").quality(data, first("Corel5k"), first("Pascal"), scratch),
+        "clustering-speed": lambda: module("clustering").speed(data, first("Corel5k"), scratch),
+    }
 
 
 def main() -> None:
@@ -44,30 +70,9 @@ def main() -> None:
     parser.add_argument("--only", help="table names with commas, such as step,quality")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        tables: dict[str, Callable[[], None]] = {
-            "step": step.main,
-            "evaluation": evaluation.main,
-            "epochs": lambda: epochs.main(scratch),
-            "import": lambda: data_import.main(scratch),
-            "raw-reading": lambda: raw_reading.main(scratch),
-            "interfaces": lambda: interfaces.main(scratch),
-        }
+        tables = on_generated_data(Path(folder))
         if arguments.data:
-            sets = imported(arguments.data, scratch)
-            tables["quality"] = lambda: quality.main(sets)
-            tables["goals"] = lambda: goals.main(arguments.data, scratch, arguments.extracted_pascal)
-            tables["unseen"] = lambda: unseen.main(arguments.data, scratch)
-            tables["commands"] = lambda: commands.main(sets["Wikipedia"][0], scratch)
-            tables["extraction"] = lambda: extraction.main(arguments.data / "pascal/captions.csv", scratch)
-            tables["search"] = lambda: search.main(sets["Corel5k"][0], sets["Pascal"][0], scratch)
-            tables["tuning"] = lambda: tuning.main(sets["Wikipedia"][0], sets["Corel5k"][0], scratch)
-            tables["campaigns"] = lambda: tuning.from_the_default(sets, scratch)
-            tables["closed-forms"] = lambda: closed_forms.main(scratch, sets["Corel5k"][0])
-            tables["few-labels"] = lambda: closed_forms.few_labels(sets["Pascal"], scratch)
-            corel5k, pascal = sets["Corel5k"][0], sets["Pascal"][0]
-            tables["clustering"] = lambda: clustering.quality(arguments.data, corel5k, pascal, scratch)
-            tables["clustering-speed"] = lambda: clustering.speed(arguments.data, corel5k, scratch)
+            tables |= on_real_data(arguments.data, arguments.extracted_pascal, Path(folder))
         chosen = arguments.only.split(",") if arguments.only else list(tables)
         if missing := set(chosen) - set(tables):
             parser.error(f"no table {min(missing)}; with these arguments there are: {', '.join(tables)}")

@@ -34,43 +34,52 @@ def _model_and_batch(rows: int, device: torch.device) -> tuple[csan.Csan, Batch]
     return model, Batch({m: torch.rand(rows, dim, device=device) for m, dim in SHAPE.dims.items()}, labels)
 
 
-def plain_step(model: csan.Csan, batch: Batch) -> Callable[[], None]:
-    """The same layers and losses, as a research script would train them: two passes and two default Adams."""
-    generators, x, labels = model.embedder, batch.features, batch.labels
-    judge = nn.Sequential(model.discriminator.hidden, nn.ReLU(), model.discriminator.output)
-    others = [parameter for name, parameter in model.named_parameters() if not name.startswith("discriminator")]
-    generator_adam, judge_adam = (torch.optim.Adam(p, LR, (0.5, 0.999)) for p in (others, judge.parameters()))
-    classifiers = model.coupled_classifier
+def plain_step(model: csan.Csan, lr: float) -> Callable[[Batch], Tensor]:
+    """The same layers and losses, as a research script would train them: two passes and two default optimisers.
+
+    The step returns the sum of the generators' and the discriminator's loss.
+    """
+    generators, settings, classifiers = model.embedder, model.settings, model.coupled_classifier
     assert classifiers
-    codes = dict(zip(MODALITIES, torch.eye(2, device=labels.device), strict=True))
+    judge = nn.Sequential(model.discriminator.hidden, nn.ReLU(), model.discriminator.output)
+    if settings.ranking == "posterior":
+        judge.append(nn.Softmax(dim=1))
+    others = [parameter for name, parameter in model.named_parameters() if not name.startswith("discriminator")]
+    generator_adam, judge_adam = (
+        torch.optim.AdamW(group, lr, (settings.adam_beta1, settings.adam_beta2), weight_decay=settings.weight_decay)
+        for group in (others, judge.parameters())
+    )
+    codes, dropout = dict(zip(MODALITIES, model.modality_codes, strict=True)), settings.dropout or 0.0
 
-    def distance(prediction: Tensor) -> Tensor:
-        return (prediction - labels).norm(dim=1).mean()
-
-    def step() -> None:
-        y = {o: generators.represent(x[o], o) for o in MODALITIES}
+    def step(batch: Batch) -> Tensor:
+        x, labels, probed = batch.features, batch.labels, slice(batch.leading(settings.probed))
+        y = {o: generators.represent(x[o], o, dropout) for o in MODALITIES}
         paired = (y["image"] - y["text"]).norm() / len(labels)
-        loss = SETTINGS.beta * (
-            csan.correlation_loss(y["image"], y["text"], shares_class(labels)) + SETTINGS.chi * paired
-        )
+        correlation = csan.correlation_loss(y["image"], y["text"], shares_class(labels))
+        loss = settings.beta * (correlation + settings.chi * paired)
         for o in MODALITIES:
-            coupled = model.couple(y[o], o)
-            fooling = (judge(y[o]) - codes[OTHER[o]]).square().sum(dim=1).mean()
-            cross_r = F.l1_loss(coupled, x[o]) + F.l1_loss(generators.represent(coupled, o), y[o])
-            semantic, cross_s = distance(generators.classifier(y[o])), distance(classifiers[o](coupled))
-            loss = loss + (fooling + SETTINGS.alpha * semantic + cross_r + cross_s) / 2
+            semantic, own = generators.label_loss(F.dropout(y[o], dropout), labels).mean(), y[o][probed]
+            fooling = (judge(own) - codes[OTHER[o]]).square().sum(dim=1).mean()
+            coupled = model.couple(own, o)
+            cross_r = F.l1_loss(coupled, x[o][probed]) + F.l1_loss(generators.represent(coupled, o), own)
+            cross_s = (classifiers[o](coupled) - labels[probed]).norm(dim=1).mean()
+            coupling = settings.cross_r * cross_r + settings.cross_s * cross_s
+            loss = loss + (settings.adversarial * fooling + settings.alpha * semantic + coupling) / 2
         generator_adam.zero_grad()
         loss.backward()
         generator_adam.step()
         judge_adam.zero_grad()
-        errors = [(judge(y[o].detach()) - codes[o]).square().sum(dim=1).mean() for o in MODALITIES]
-        torch.stack(errors).mean().backward()
+        errors = [(judge(y[o][probed].detach()) - codes[o]).square().sum(dim=1).mean() for o in MODALITIES]
+        judging = torch.stack(errors).mean()
+        judging.backward()
         judge_adam.step()
+        return loss.detach() + judging.detach()
 
     return step
 
 
-def _seconds(step: Callable[[], object], device: torch.device, repeats: int) -> float:
+def seconds_each(step: Callable[[], object], device: torch.device, repeats: int) -> float:
+    """The median time of a short piece of work. A GPU is given many at once, as in training, and then waited for."""
     if device.type != "cuda":
         return harness.median_seconds(step, repeats, warm_up=2)
 
@@ -84,7 +93,9 @@ def _seconds(step: Callable[[], object], device: torch.device, repeats: int) -> 
 
 def time_plain(rows: int) -> float:
     device = local_device()
-    return _seconds(plain_step(*_model_and_batch(rows, device)), device, 9)
+    model, batch = _model_and_batch(rows, device)
+    step = plain_step(model, LR)
+    return seconds_each(lambda: step(batch), device, 9)
 
 
 def time_ours(rows: int, group: WorkerGroup | None = None, repeats: int = 9) -> float:
@@ -93,7 +104,7 @@ def time_ours(rows: int, group: WorkerGroup | None = None, repeats: int = 9) -> 
     places = np.arange(group.rank, rows, group.size)
     batch = Batch(batch.features, batch.labels, Step(places, places, [len(places)] * group.size))
     stepper = Stepper(model, SETTINGS, group)
-    return _seconds(lambda: stepper.step(batch, LR), group.device, repeats)
+    return seconds_each(lambda: stepper.step(batch, LR), group.device, repeats)
 
 
 def count_flops(rows: int) -> int:
@@ -109,7 +120,7 @@ def count_flops(rows: int) -> int:
 def product_rate() -> float:
     device = local_device()
     left, right, out = torch.rand(3, 3072, 3072, device=device)
-    return 2 * 3072**3 / _seconds(lambda: torch.mm(left, right, out=out), device, 3)
+    return 2 * 3072**3 / seconds_each(lambda: torch.mm(left, right, out=out), device, 3)
 
 
 def time_one_core_worker(rank: int, size: int, meeting: str) -> float:
