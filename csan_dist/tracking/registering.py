@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # All that loading a model imports. The project itself travels inside the model, as code.
 _REQUIREMENTS = ("mlflow", "numpy", "psutil", "pyarrow", "pydantic", "safetensors", "torch")
+# What its encoders import besides: the project's `extract` extra.
+_ENCODER_REQUIREMENTS = ("huggingface-hub", "pillow", "pillow-heif", "sentencepiece", "transformers")
 # MLflow's own registry answers with the first code, and Unity Catalog with the second.
 _NAME_IS_TAKEN = ("RESOURCE_ALREADY_EXISTS", "ALREADY_EXISTS")
 
@@ -81,8 +83,10 @@ def _package(model: RetrievalModel, scratch: Path, run_id: str, model_id: str) -
 
     model.save(Location.of(scratch / "model"))
     example = np.ones((1, model.card.dims["text"]), dtype=np.float32)
+    has_encoders = bool(model.card.encoders)
     signature = ModelSignature(
-        Schema([TensorSpec(example.dtype, (-1, -1))]),
+        # MLflow lets any array pass for a vector of objects. No other schema takes both rows of numbers and strings.
+        Schema([TensorSpec(np.dtype(object), (-1,)) if has_encoders else TensorSpec(example.dtype, (-1, -1))]),
         Schema([TensorSpec(example.dtype, (-1, model.width))]),
         ParamSchema([ParamSpec(name, "string", default) for name, default in pyfunc.DEFAULT_PARAMS.items()]),
     )
@@ -94,6 +98,14 @@ def _package(model: RetrievalModel, scratch: Path, run_id: str, model_id: str) -
         mlflow_model=Model(run_id=run_id, model_id=model_id),
         signature=signature,
         input_example=(example, {"modality": "text", "role": "query"}),
-        pip_requirements=[f"{name}=={importlib.metadata.version(name).partition('+')[0]}" for name in _REQUIREMENTS],
+        pip_requirements=list(map(_pinned, _REQUIREMENTS + (_ENCODER_REQUIREMENTS if has_encoders else ()))),
     )
     return str(scratch / "package")
+
+
+def _pinned(name: str) -> str:
+    """A machine may train on extracted features without having the encoders' packages."""
+    try:
+        return f"{name}=={importlib.metadata.version(name).partition('+')[0]}"
+    except importlib.metadata.PackageNotFoundError:
+        return name

@@ -1,5 +1,6 @@
 """Promotion, and the logged model through pyfunc and MLflow's own server."""
 
+import base64
 import contextlib
 import importlib.metadata
 import json
@@ -11,6 +12,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import requests
 from packaging.requirements import Requirement
@@ -20,6 +22,8 @@ import csan_dist
 from csan_dist import UserError
 from csan_dist.tracking.store import Store
 from data_loaders.common.storage import Location
+from data_loaders.datasets.reader import Dataset
+from tests.encoders.conftest import caption_table, tiny_models  # noqa: F401
 from tests.support import SMALL, make_dataset, make_items, wait_for
 
 PAIRS = make_items()
@@ -75,22 +79,52 @@ def served(uri, storage):
             os.killpg(server.pid, signal.SIGKILL)
 
 
-def test_served_vectors_are_the_models_own_and_bad_input_gets_400(dataset, storage):
-    result = train(dataset, storage, method="cmsal", settings=SMALL | {"epochs": 30})
-    csan_dist.promote(result.model)
-    model = csan_dist.load_model(result.model)
+@pytest.fixture
+def with_encoders(caption_table, tiny_models, storage, tmp_path):  # noqa: F811
+    """A run whose model takes 8 numbers for an image and 16 for a text, and has a vector for each role."""
+    encoders = {"image_encoder": str(tiny_models / "resnet"), "text_encoder": str(tiny_models / "bert")}
+    csan_dist.extract(caption_table, tmp_path / "data", **encoders)
+    return train(Dataset.open(tmp_path / "data"), storage, method="cmsal", settings=SMALL | {"epochs": 30})
+
+
+def test_served_vectors_are_the_models_own_and_bad_input_gets_400(with_encoders, storage, tmp_path):
+    csan_dist.promote(with_encoders.model, force=True)
+    model, photos = csan_dist.load_model(with_encoders.model), [tmp_path / "0.jpg", tmp_path / "1.jpg"]
+    # As the `base64` command writes them, in lines.
+    files, sentences = [base64.encodebytes(photo.read_bytes()).decode() for photo in photos], ["a red shape", "blue"]
     with served("models:/m@champion", storage) as post:
-        for inputs, cause in (([[1] * 5], "images take 12"), ([[float("nan")] * 7], "NaN"), ([], "")):
-            reply = post(inputs=inputs)
-            assert reply.status_code == 400
-            assert cause in reply.json()["message"]
-        for modality in ("image", "text"):
+        for modality, raw, sent in (("image", photos, files), ("text", sentences, sentences)):
+            features = model.encoder(modality).encode(raw)
             for role in ("query", "gallery"):
-                features = getattr(PAIRS, modality)[:3]
-                reply = post(inputs=features.tolist(), params={"role": role})
-                np.testing.assert_allclose(
-                    reply.json()["predictions"], model.embed(features, modality, role), atol=1e-5
-                )
+                for inputs, params in ((features.tolist(), {}), (sent, {"modality": modality})):
+                    vectors = post(inputs=inputs, params=params | {"role": role}).json()["predictions"]
+                    np.testing.assert_allclose(vectors, model.embed(features, modality, role), atol=1e-4)
+        assert post(inputs=sentences).json() == post(inputs=sentences, params={"modality": "text"}).json()
+
+        for inputs, modality, cause in (
+            ([[1] * 5], "auto", "images take 8"),
+            ([[float("nan")] * 16], "auto", "NaN"),
+            ([], "auto", ""),
+            (["red", 3], "auto", "Input 1 is not a text"),
+            (["red", ""], "auto", "Input 1 has no word"),
+            (["red"], "sound", "Unknown modality"),
+            (files, "auto", 'set the parameter "modality"'),
+            ([files[0][:400]], "image", "image"),
+            ([str(photos[0])], "image", "never opened"),
+            ([photos[0].as_uri()], "image", "never opened"),
+        ):
+            reply = post(inputs=inputs, params={"modality": modality})
+            assert reply.status_code == 400 and "stack_trace" not in reply.json()
+            assert cause in reply.json()["message"]
+
+    import mlflow.pyfunc
+
+    package = Store.of(Location.of(storage)).client().get_model_version("m", "1").source
+    assert "transformers==" in Path(package, "requirements.txt").read_text()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "path", list(sys.path))  # MLflow adds the model's own code.
+        vectors = mlflow.pyfunc.load_model(package).predict(pd.DataFrame({"photo": [photos[0].read_bytes()]}))
+    np.testing.assert_allclose(vectors, model.embed(model.encoder("image").encode(photos[:1]), "image"), atol=1e-4)
 
 
 LOAD_AND_PREDICT = """
