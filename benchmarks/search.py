@@ -37,7 +37,7 @@ def _million(model_folder: str, data: Path) -> list[list[str]]:
     queries, flat = asking[:1000], faiss.IndexFlatIP(gallery.shape[1])
     flat.add(gallery)
     began = time.perf_counter()
-    quick = approximate.load(np.frombuffer(approximate.build(gallery, asking[1000:])[0], np.uint8))
+    quick = approximate.load(np.frombuffer(approximate.build(gallery, [asking[1000:1500]])[0], np.uint8))
     building, rows = time.perf_counter() - began, []
     for count, repeats in ((1, 15), (1000, 1)):
         some = queries[:count]

@@ -1,32 +1,31 @@
-"""Embeds a gallery and stores it as an index, together with the model."""
+"""Embeds a gallery and stores it as an index together with the model, or brings an index in line with its gallery."""
 
-import io
-from collections import Counter
+import logging
+import os
 from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
+import pandas as pd
 
 from csan_dist.api.arguments import checked
-from csan_dist.api.load_model import open_model
-from csan_dist.models.saved import RetrievalModel
+from csan_dist.api.load_model import names_an_encoder, open_model
 from csan_dist.runtime.devices import Device, announce_local_device
 from csan_dist.runtime.shared_files import require_persistent
-from csan_dist.searching import approximate as approximate_search
-from csan_dist.searching.card import CARD, ITEMS, MODEL, IndexCard, rows_file, vector_files
-from csan_dist.searching.gallery import Gallery, dataset_at, read_gallery
-from csan_dist.searching.nearest import as_floats
-from data_loaders.common.errors import UserError, redact
+from csan_dist.searching.card import CARD, MODEL, IndexCard, Source
+from csan_dist.searching.gallery import dataset_at, read_gallery
+from csan_dist.searching.gallery_items import Gallery, Indexer
+from csan_dist.searching.updating import source_of, updating
+from csan_dist.searching.writing import VersionWriter, check_gallery
+from data_loaders.common.errors import redact
 from data_loaders.common.storage import Address
-from data_loaders.datasets.items import Modality, Role
+from data_loaders.datasets.items import Modality
 from data_loaders.sources.quoting import Quoting
+from data_loaders.sources.raw.listing import printable
 from data_loaders.sources.raw.options import RawOptions
 from data_loaders.sources.raw.reader import RawSource
 
-MOST_BYTES = 64 << 30
-"""The vectors of one modality must fit in memory while the index is built."""
-_FLOAT_BYTES = np.dtype(np.float32).itemsize
+logger = logging.getLogger(__name__)
 
 
 @checked
@@ -35,6 +34,8 @@ def build_index(
     gallery: RawSource,
     out: Address,
     *,
+    update: bool = False,
+    force: bool = False,
     splits: Sequence[str] = (),
     modality: Modality | None = None,
     image_column: str | None = None,
@@ -54,6 +55,9 @@ def build_index(
         gallery: A dataset, a feature file as `FILE[:KEY]`, or raw data as `extract` takes it, which may
             lack images or texts. Bad rows and files of raw data are left out.
         out: A new folder or URI for the index.
+        update: If `out` holds an index of this model, add, change and remove its items to match the gallery. Only
+            what has changed is encoded. Options that are not given stay as they were.
+        force: Let an update remove items that may be missing only because the gallery cannot be read whole.
         splits: The splits of a dataset to index. By default all.
         modality: Index only this one.
         image_column: The column of images, or a template such as `images/{id}.jpg`. By default the header decides.
@@ -69,76 +73,65 @@ def build_index(
         storage: The folder or URI that holds the runs. By default `$CSAN_STORAGE`, or else `./runs`.
 
     Returns:
-        What describes the index. Its `left_out` lists all that was left out, and why.
+        What describes the index. Its `left_out` lists all that was left out, and why. After an update, its `changes`
+        counts what that did.
     """
-    target = require_persistent(out)
+    target, dataset, name = require_persistent(out), dataset_at(gallery), redact(str(model))
+    source = Source(
+        address=None if isinstance(gallery, pd.DataFrame) else _as_recorded(gallery),
+        splits=list(splits),
+        modality=modality,
+        image_column=image_column,
+        text_column=text_column,
+        label_column=label_column,
+        id_column=id_column,
+        quoting=quoting,
+        images=_as_recorded(images) if images else None,
+    )
+    if update and (target / CARD).is_file():
+        with updating(target) as current:
+            old = current.old
+            # Opening an encoder by its name would load both of its towers, only to learn what the index records.
+            is_own = name == old.card.model and names_an_encoder(name, storage)
+            loaded = old.load_model() if is_own else open_model(model, storage, dataset)
+            old.check_built_by(loaded)
+            if old.card.format == 1:
+                logger.info("This index does not record what it has encoded, so its first update encodes all again.")
+            loaded.to(announce_local_device(device))
+            indexer = Indexer(loaded, cache(loaded.encoder), old, keeps_stale=not force)
+            source = _with_earlier_options(source, source_of(old), is_dataset=dataset is not None)
+            items = _read(gallery, indexer, source, images)
+            return current.commit(indexer, items, source, approximate=approximate, force=force)
+
     target.refuse_if_occupied()
-    loaded = open_model(model, storage, dataset_at(gallery)).to(announce_local_device(device))
-    options = RawOptions(image_column, text_column, label_column, id_column, images, quoting=quoting, is_gallery=True)
-    source = read_gallery(gallery, loaded, modality, splits, options)
-    ids, width, size = source.items["id"].to_pylist(), loaded.width, len(source.items)
-    if not ids or _FLOAT_BYTES * size * width > MOST_BYTES:
-        raise UserError(
-            f"An index of this model holds 1 to {MOST_BYTES // (_FLOAT_BYTES * width):,} items, not {size:,}."
-        )
-    if len(set(ids)) < size:
-        raise UserError(f"The id {Counter(ids).most_common(1)[0][0]!r} is given to several items of {gallery}.")
-
+    loaded = open_model(model, storage, dataset).to(announce_local_device(device))
+    indexer = Indexer(loaded, cache(loaded.encoder))
+    items = _read(gallery, indexer, source, images)
+    check_gallery(items, loaded)
+    writer = VersionWriter(indexer, items)
     with target.new_folder() as folder:
-        files, recalls = {}, {}
-
-        def store(name: str, *content: bytes | memoryview) -> None:
-            (folder / name).write(*content)
-            files[name] = sum(memoryview(part).nbytes for part in content)
-
-        vectors = {m: _embedded(loaded, source, m) for m in source.features}
-        for m, by_role in vectors.items():
-            for role, matrix in by_role.items():
-                store(vector_files(m, role)[0], *_as_npy(matrix))
-            if m in source.item_rows:
-                store(rows_file(m), *_as_npy(source.item_rows[m]))
-            if approximate:
-                # Queries come from the other modality, so measure on that where the gallery has it.
-                askers = next((other for name, other in vectors.items() if name != m), by_role)
-                queries = as_floats(askers.get("query", askers["gallery"]), width)
-                content, recalls[m] = approximate_search.build(as_floats(by_role["gallery"], width), queries)
-                store(f"{m}.faiss", content)
-        sink = pa.BufferOutputStream()
-        pq.write_table(source.items.replace_schema_metadata(), sink, write_page_checksum=True)
-        store(ITEMS, memoryview(sink.getvalue()))
+        card = writer.write(folder, name, source, is_approximate=approximate)
         loaded.save(folder / MODEL)
-        card = IndexCard(
-            model=redact(str(model)),
-            model_fingerprint=loaded.card.fingerprint,
-            items=size,
-            width=width,
-            modalities=list(vectors),
-            approximate_recall=recalls,
-            files=files,
-            left_out=source.left_out,
-        )
         (folder / CARD).write_json(card.model_dump(), durable=True)
     return card
 
 
-def _as_npy(array: np.ndarray) -> tuple[bytes, memoryview]:
-    """The header and the data of a .npy file. `np.save` into memory would hold a large gallery twice."""
-    header = io.BytesIO()
-    np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
-    return header.getvalue(), array.reshape(-1).view(np.uint8).data
+def _read(gallery: RawSource, indexer: Indexer, source: Source, images: Address | None) -> Gallery:
+    """`images` is as the user gave it, with any credentials, which the source's record lacks."""
+    columns = (source.image_column, source.text_column, source.label_column, source.id_column)
+    options = RawOptions(*columns, images or source.images, quoting=source.quoting, is_gallery=True)
+    return read_gallery(gallery, indexer, source.modality, source.splits, options)
 
 
-def _embedded(model: RetrievalModel, gallery: Gallery, modality: Modality) -> dict[Role, np.ndarray]:
-    """Query vectors are stored only where they differ, so that a search by id never needs the model."""
-    roles: list[Role] = ["gallery", "query"] if model.chain.head.has_roles else ["gallery"]
-    vectors: dict[Role, np.ndarray] = {}
-    start, size = 0, len(gallery.item_rows.get(modality, gallery.items))
-    for part in gallery.features[modality]():
-        for role in roles:
-            embedded = model.embed(part, modality, role)
-            stored = np.packbits(embedded > 0, axis=1) if model.chain.head.is_binary else embedded
-            if start == 0:
-                vectors[role] = np.empty((size, stored.shape[1]), stored.dtype)
-            vectors[role][start : start + len(part)] = stored
-        start += len(part)
-    return vectors
+def _as_recorded(address: Address) -> str:
+    """An address without credentials, that means the same from any working directory."""
+    text = printable(os.fspath(address))
+    if "://" not in text:
+        return str(Path(text).expanduser().absolute())
+    return text if text.startswith("gs://anonymous@") else redact(text)
+
+
+def _with_earlier_options(given: Source, earlier: Source, *, is_dataset: bool) -> Source:
+    """Fills in the options that were not given, as far as they suit this kind of gallery."""
+    suited = {"splits", "modality"} if is_dataset else set(Source.model_fields) - {"address", "splits"}
+    return Source(**earlier.model_dump(include=suited) | given.model_dump(exclude_defaults=True))

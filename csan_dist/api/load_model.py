@@ -40,13 +40,13 @@ def open_model(model: Address, storage: Address | None, dataset: Dataset | None)
     if address.startswith(MODEL_SCHEMES):
         with fetched(address, Store.existing(storage_at(storage))) as location:
             return RetrievalModel.load(location)
-    if _names_an_encoder(address, storage):
+    if names_an_encoder(address, storage):
         return _untrained(address, dataset)
     run = RunFolder(Location.of(address))
     return RetrievalModel.load(run.model if run.exists() else run.location)
 
 
-def _names_an_encoder(address: str, storage: Address | None) -> bool:
+def names_an_encoder(address: str, storage: Address | None) -> bool:
     """A mistyped path such as runs/frist looks like a Hub name too, and must not be sent to the Hub."""
     if (Path(address).expanduser() / "config.json").is_file():
         return True

@@ -1,6 +1,7 @@
 """A FAISS inverted file over a large gallery, set to the cheapest search that still finds what exact search does."""
 
 import math
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
@@ -11,34 +12,37 @@ from data_loaders.common.errors import needs_extra
 
 WANTED_RECALL = 0.98  # On average, one query in five then misses one of its top 10.
 _RECALL_CUTOFF = 10  # The default number of results.
-_CHECKED_QUERIES = 500  # Enough to measure recall to within half a percent.
 _MIN_ITEMS_PER_LIST = 40  # FAISS advises at least 39 points for each k-means centroid.
 _TRAINING_ITEMS_PER_LIST = 64  # A quarter of FAISS's default, to build faster. Recall is measured afterwards anyway.
 _PROBE_GROWTH = 1.3  # The number of probes ends at most this factor above the fewest that would do.
 _TIE_TOLERANCE = 1e-6  # FAISS and NumPy add in different orders, so equal scores differ by float32 rounding.
 
 
-def build(gallery: np.ndarray, queries: np.ndarray) -> tuple[memoryview, float]:
+def build(gallery: np.ndarray, queries: Sequence[np.ndarray]) -> tuple[memoryview, float]:
     """Builds the inverted file, and sets how many of its lists a search probes.
 
     Args:
         gallery: The float32 vectors to index.
-        queries: Vectors like those of future queries. Recall is measured on a sample of them.
+        queries: A sample of vectors for each kind of query that is expected.
 
     Returns:
-        The serialised index, and its recall@10.
+        The serialised index, and its recall@10 for the kind of query that fares worst.
     """
-    faiss, rng = _faiss(), np.random.default_rng(0)
+    faiss = _faiss()
     lists = max(1, min(round(math.sqrt(len(gallery))), len(gallery) // _MIN_ITEMS_PER_LIST))
     index = faiss.index_factory(gallery.shape[1], f"IVF{lists},Flat", faiss.METRIC_INNER_PRODUCT)
     index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = 1, _TRAINING_ITEMS_PER_LIST
     index.train(gallery)
     index.add(gallery)
-    sample = queries[np.sort(rng.permutation(len(queries))[:_CHECKED_QUERIES])]
-    exact, _ = top_k(sample, gallery, _RECALL_CUTOFF)
-    while (reached := recall(index.search(sample, exact.shape[1])[0], exact)) < WANTED_RECALL and index.nprobe < lists:
-        index.nprobe = min(lists, math.ceil(index.nprobe * _PROBE_GROWTH))
-    return faiss.serialize_index(index).data, reached
+    exact = [top_k(sample, gallery, _RECALL_CUTOFF)[0] for sample in queries]
+
+    def reached(kind: int) -> float:
+        return recall(index.search(queries[kind], exact[kind].shape[1])[0], exact[kind])
+
+    for kind in range(len(queries)):
+        while index.nprobe < lists and reached(kind) < WANTED_RECALL:
+            index.nprobe = min(lists, math.ceil(index.nprobe * _PROBE_GROWTH))
+    return faiss.serialize_index(index).data, min(map(reached, range(len(queries))))
 
 
 def recall(found: np.ndarray, exact: np.ndarray) -> float:

@@ -13,7 +13,13 @@ from data_loaders.datasets.items import Modality, Role
 FORMAT = 2
 CARD = "index.json"
 ITEMS = "items.parquet"
+FINGERPRINTS = "fingerprints.parquet"
 MODEL = "model"
+DATA_FILE = (
+    r"(\d+-[0-9a-f]{8}_)?"
+    r"((items|fingerprints)\.parquet|(image|text)(\.faiss|-(gallery|query)(-added)?\.npy|-(rows|sample)\.npy))"
+)
+"""Matches the name of any data file of any version. Whatever else the folder holds is never deleted."""
 
 
 class Source(BaseModel, frozen=True):
@@ -29,6 +35,24 @@ class Source(BaseModel, frozen=True):
     id_column: str | None = None
     quoting: Literal["auto", "csv", "none"] = "auto"
     images: str | None = None
+
+
+class Changes(BaseModel, frozen=True):
+    """What an update did."""
+
+    added: int
+    """The number of items with a new id."""
+    changed: int
+    """The number of items whose image, captions, features or columns differ."""
+    removed: int
+    """The number of ids that are gone."""
+    encoded: dict[str, int]
+    """For each modality, how many vectors had to be computed."""
+
+    @property
+    def total(self) -> int:
+        """The number of items that were added, changed or removed."""
+        return self.added + self.changed + self.removed
 
 
 class IndexCard(BaseModel, frozen=True):
@@ -60,6 +84,14 @@ class IndexCard(BaseModel, frozen=True):
     """What it was made from. An index of format 1 does not say."""
     left_out: dict[str, str] = {}
     """Each item of the source that could not be indexed, and why."""
+    stale: dict[str, str] = {}
+    """The id of each item that keeps an earlier vector, because the last update could not read its image, and why."""
+    unread: list[str] = []
+    """Each folder, file and line of the source that could not be read at all, with the cause."""
+    changes: Changes | None = None
+    """What the last update did."""
+    retired_files: list[str] = []
+    """The files that only the version before this one has. They stay until the next update, for its readers."""
 
     def stored_name(self, name: str) -> str | None:
         """The file that has this plain name in this version, if there is one."""
@@ -87,6 +119,11 @@ def vector_files(modality: Modality, role: Role) -> tuple[str, str]:
 def rows_file(modality: Modality) -> str:
     """The file that gives each vector's item, or -1 for a removed one. Without it, vector n is item n's."""
     return f"{modality}-rows.npy"
+
+
+def sample_file(modality: Modality) -> str:
+    """The queries, beside the index's own items, on which the recall among a modality is measured."""
+    return f"{modality}-sample.npy"
 
 
 def approximate_file(modality: Modality) -> str:

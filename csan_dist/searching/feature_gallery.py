@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from csan_dist.models.saved import RetrievalModel
-from csan_dist.searching.gallery_items import Gallery, with_own_columns
+from csan_dist.searching.gallery_items import Gallery, Part, with_own_columns
 from data_loaders.common.errors import UserError
 from data_loaders.common.storage import Address
+from data_loaders.datasets.columns import STRING_COLUMNS
 from data_loaders.datasets.items import MODALITIES, Items, Matrix, Modality, Where, stored_features
 from data_loaders.datasets.labels import Labels
 from data_loaders.datasets.pooling import pool_vectors
@@ -17,7 +18,7 @@ from data_loaders.sources.arrays import Array
 from data_loaders.sources.assembly import assemble
 from data_loaders.sources.catalog import Catalog
 from data_loaders.sources.label_values import as_text, read_labels
-from data_loaders.sources.matching import find_layout
+from data_loaders.sources.matching import Match, find_layout
 from data_loaders.sources.tables import split_key
 
 _ITEMS_AT_ONCE = 4096
@@ -38,7 +39,7 @@ def feature_gallery(source: Address, model: RetrievalModel, modality: Modality |
     if key:
         return _of_array(catalog.pick(source), named, model, modality)
     try:
-        return _of_items(assemble(find_layout(catalog, {})), modality)
+        return _of_items(assemble(_layout(catalog)), modality)
     except UserError:
         # Which text belongs to which image matters only if the file has both, and the texts or both are wanted.
         has_both = all(name in named for name in MODALITIES)
@@ -48,11 +49,21 @@ def feature_gallery(source: Address, model: RetrievalModel, modality: Modality |
     return _of_array(named[wanted] if wanted else catalog.pick(source), named, model, wanted or modality)
 
 
+def _layout(catalog: Catalog) -> Match:
+    """`import` asks which column holds the labels if one might. A gallery needs none, and keeps such a column."""
+    try:
+        return find_layout(catalog, {})
+    except UserError:
+        return find_layout(catalog, {"labels": []})
+
+
 def _of_items(items: Items, modality: Modality | None) -> Gallery:
     columns = {"id": items.ids} | ({"label": _label_column(items.labels)} if items.labels.classes else {})
+    own = {name: pa.array(values) for name, values in items.extras.items()}
+    columns |= {name: own.pop(name) for name in STRING_COLUMNS if name in own and pa.types.is_string(own[name].type)}
     counts = {wanted: items.vector_counts(wanted) for wanted in ([modality] if modality else MODALITIES)}
     return Gallery(
-        with_own_columns(pa.table(columns), {name: pa.array(values) for name, values in items.extras.items()}),
+        with_own_columns(pa.table(columns), own),
         {m: partial(_parts, getattr(items, m), items.where(m), each[each > 0]) for m, each in counts.items()},
         {m: np.flatnonzero(each) for m, each in counts.items() if not each.all()},
     )
@@ -80,13 +91,14 @@ def _label_column(labels: Labels) -> Sequence[object]:
     return labels.names() if labels.is_multi else [next(iter(names), None) for names in labels.names()]
 
 
-def _parts(matrix: Matrix, where: Where, counts: np.ndarray) -> Iterator[np.ndarray]:
+def _parts(matrix: Matrix, where: Where, counts: np.ndarray) -> Iterator[Part]:
     """A vector for each item, whose `counts` rows are pooled."""
     first_row = 0
     for start in range(0, len(counts), _ITEMS_AT_ONCE):
         part = counts[start : start + _ITEMS_AT_ONCE]
         rows = range(first_row, first_row + int(part.sum()))
-        yield pool_vectors(stored_features(matrix[rows.start : rows.stop], partial(_where_in, where, rows)), part)
+        features = stored_features(matrix[rows.start : rows.stop], partial(_where_in, where, rows))
+        yield Part.of_features(pool_vectors(features, part))
         first_row = rows.stop
 
 

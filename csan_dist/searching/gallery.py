@@ -13,7 +13,7 @@ import pyarrow as pa
 from csan_dist.evaluation.protocols import Rows, read_rows
 from csan_dist.models.saved import RetrievalModel
 from csan_dist.searching.feature_gallery import feature_gallery
-from csan_dist.searching.gallery_items import Gallery, with_own_columns
+from csan_dist.searching.gallery_items import Gallery, Indexer, Part, with_own_columns
 from csan_dist.searching.raw_gallery import raw_gallery
 from data_loaders.common.errors import UserError
 from data_loaders.common.storage import Address, Location
@@ -47,18 +47,18 @@ def dataset_at(source: RawSource) -> Dataset | None:
 
 
 def read_gallery(
-    source: RawSource, model: RetrievalModel, modality: Modality | None, splits: Sequence[str], options: RawOptions
+    source: RawSource, indexer: Indexer, modality: Modality | None, splits: Sequence[str], options: RawOptions
 ) -> Gallery:
     """Opens a gallery. Raw images and texts are encoded only once its features are asked for.
 
     Args:
         source: A dataset, a feature file as `FILE[:KEY]`, or raw data.
-        model: Whose encoders are to make the features of raw items.
+        indexer: Whose encoders are to make the features of raw items.
         modality: The only one to take, if not all that there are.
         splits: Those of a dataset to take; all if empty.
         options: What the user said about raw data.
     """
-    names_columns = options != RawOptions(is_gallery=True)
+    model, names_columns = indexer.model, options != RawOptions(is_gallery=True)
     if dataset := dataset_at(source):
         if names_columns:
             raise UserError(f"{dataset.location} is a dataset. Columns, --images and --quoting go with raw data.")
@@ -66,11 +66,11 @@ def read_gallery(
     if splits:
         raise UserError("The gallery is not a dataset, so it has no splits to choose from.")
     if isinstance(source, pd.DataFrame) or names_columns or not _holds_features(source):
-        return raw_gallery(read_raw(source, options), model, modality)
+        return raw_gallery(read_raw(source, options), indexer, modality)
     if Path(source).suffix.lower() not in _TEXT_SUFFIXES:
         return feature_gallery(source, model, modality)
     try:
-        return raw_gallery(read_raw(source, options), model, modality)
+        return raw_gallery(read_raw(source, options), indexer, modality)
     except NoHeaderError as as_table:
         try:
             return feature_gallery(source, model, modality)
@@ -115,7 +115,7 @@ def _of_dataset(dataset: Dataset, model: RetrievalModel, modality: Modality | No
     own = [name for name in extras if name not in STRING_COLUMNS]
     items = with_own_columns(stored.drop_columns(own), {name: stored[name] for name in own})
 
-    features: dict[Modality, Callable[[], Iterator[np.ndarray]]] = {}
+    features: dict[Modality, Callable[[], Iterator[Part]]] = {}
     item_rows: dict[Modality, np.ndarray] = {}
     for wanted_modality in [modality] if modality else MODALITIES:
         has_it = {name: dataset.vector_counts(name, wanted_modality) > 0 for name in names}
@@ -128,5 +128,5 @@ def _of_dataset(dataset: Dataset, model: RetrievalModel, modality: Modality | No
     return Gallery(items, features, item_rows)
 
 
-def _stored_parts(dataset: Dataset, rows: Sequence[Rows]) -> Iterator[np.ndarray]:
-    return (part for of_split in rows for part in read_rows(dataset, of_split))
+def _stored_parts(dataset: Dataset, rows: Sequence[Rows]) -> Iterator[Part]:
+    return (Part.of_features(part) for of_split in rows for part in read_rows(dataset, of_split))

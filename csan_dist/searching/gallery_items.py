@@ -1,14 +1,36 @@
 """The items of an index, before they are embedded."""
 
-from collections.abc import Callable, Iterator, Mapping
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
+from csan_dist.encoders import Encoder
+from csan_dist.models.saved import RetrievalModel
+from csan_dist.searching.fingerprints import Fingerprints, Key, keys_of_rows
 from csan_dist.searching.results import Hit
+from csan_dist.searching.version import Version
 from data_loaders.datasets.columns import free_name
 from data_loaders.datasets.items import Modality
+
+
+@dataclass(frozen=True)
+class Part:
+    """Consecutive items of one modality."""
+
+    keys: Sequence[Key]
+    """Each item's key."""
+    features: Callable[[list[int]], Iterator[np.ndarray]]
+    """Gives the features of the items at some ascending positions, a few rows at a time. Raw items are encoded now."""
+
+    @classmethod
+    def of_features(cls, features: np.ndarray) -> Part:
+        """The part that has these features."""
+        return cls(keys_of_rows(features), lambda positions: iter([features[positions]]))
 
 
 @dataclass(frozen=True)
@@ -17,12 +39,41 @@ class Gallery:
 
     items: pa.Table
     """`id`; where known `label`, `split`, `caption` and `path`; and the user's own columns."""
-    features: dict[Modality, Callable[[], Iterator[np.ndarray]]]
-    """Each modality's rows, a part at a time."""
+    parts: dict[Modality, Callable[[], Iterator[Part]]]
+    """For each modality, the items that have it."""
     item_rows: dict[Modality, np.ndarray] = field(default_factory=dict)
     """For a modality that some items lack, the ascending rows in `items` of those that have it."""
+    stamps: list[bytes | None] | None = None
+    """The stamp of each item's image, if the items are raw images."""
     left_out: dict[str, str] = field(default_factory=dict)
     """For each row or file of the source that is not among the items, why not."""
+    stale: dict[str, str] = field(default_factory=dict)
+    """For each item whose image cannot be read now, and which keeps the vector that it has, the cause."""
+    unread: Sequence[str] = ()
+    """Each folder, file or line of the source that could not be read, and so may hide any number of items."""
+
+    def rows_with(self, modality: Modality) -> np.ndarray:
+        """The rows in `items` of those that have a modality."""
+        return self.item_rows.get(modality, np.arange(len(self.items) if modality in self.parts else 0))
+
+
+@dataclass(frozen=True)
+class Indexer:
+    """What reads and embeds a gallery: a model, and what an earlier version of the index has encoded already."""
+
+    model: RetrievalModel
+    """The model."""
+    encoder: Callable[[Modality], Encoder]
+    """Gives one of its encoders, which is loaded on the first call."""
+    old: Version | None = None
+    """The version that is being updated, if any."""
+    keeps_stale: bool = False
+    """Whether an indexed image that cannot be read now keeps its vector. Otherwise it is left out."""
+
+    @cached_property
+    def known(self) -> Fingerprints:
+        """The keys and stamps of the earlier version."""
+        return Fingerprints.of(self.old) if self.old else Fingerprints()
 
 
 def with_own_columns(items: pa.Table, columns: Mapping[str, pa.Array]) -> pa.Table:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
     from csan_dist.models.saved import RetrievalModel
+    from csan_dist.searching.editing import NewItems
 
     ImageQuery = Address | bytes | Image
 
@@ -192,6 +193,30 @@ class Index:
         path = self.items([id])[0]["path"]
         return picture_bytes(path, self._version.location, self.card.source) if path else None
 
+    def add(self, items: NewItems) -> IndexCard:
+        """Adds items to the stored index, or replaces those that have their ids, and moves on to that version.
+
+        Args:
+            items: A data frame, a dictionary or a list of dictionaries. Each item has an `id`, an `image`, a `text` or
+                both, and any other columns. An image is a path, a PIL image or a file's bytes. Both may be rows of
+                features instead. If one item cannot be used, none is added.
+
+        Returns:
+            What describes the new version.
+        """
+        return self._edit([], items)
+
+    def remove(self, ids: str | Sequence[str]) -> IndexCard:
+        """Removes items from the stored index, and moves on to that version. An unknown id is refused.
+
+        Args:
+            ids: An id, or a list of them.
+
+        Returns:
+            What describes the new version.
+        """
+        return self._edit([ids] if isinstance(ids, str) else list(map(str, ids)), None)
+
     def preload(self) -> Self:
         """Takes the model, its encoders and all vectors into memory. Searches then need nothing from the folder.
 
@@ -238,6 +263,13 @@ class Index:
                     raise
                 self._move_on()
         raise Outdated
+
+    def _edit(self, removed: list[str], added: NewItems | None) -> IndexCard:
+        from csan_dist.searching.editing import edit  # It imports torch and pandas, which a search by id does without.
+
+        card = edit(self._version.location, self.model, self._loaded.encoder, removed, added)
+        self._move_on()
+        return card
 
     def _move_on(self) -> None:
         newer = self.latest()

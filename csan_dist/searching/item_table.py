@@ -46,6 +46,10 @@ class ItemTable:
             first = next(iter(self.row_of))
             raise UserError(f"The index has no item with the id {error.args[0]!r}. Its first is {first!r}.") from None
 
+    def values(self, name: str) -> list[Any]:
+        """A column's cells, which are all None if there is no such column."""
+        return list(self.table[name].to_pylist()) if name in self.table.column_names else [None] * len(self.table)
+
     def records(self, rows: Iterable[int]) -> list[dict[str, Any]]:
         """For each of these rows, the `id`, `label`, `caption`, `path` and `columns` of a result."""
         columns = dict(zip(self.table.column_names, self.table.columns, strict=True))

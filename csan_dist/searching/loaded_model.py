@@ -13,7 +13,7 @@ import numpy as np
 from csan_dist.runtime.devices import Device, local_device
 from csan_dist.searching.version import Version
 from data_loaders.common.errors import UserError
-from data_loaders.datasets.items import MODALITIES, Modality
+from data_loaders.datasets.items import Modality
 
 if TYPE_CHECKING:
     from csan_dist.encoders import Encoder
@@ -32,8 +32,6 @@ class LoadedModel:
         self._model: RetrievalModel | None = None
         self._encoders: dict[Modality, Encoder] = {}
         self._loading = threading.RLock()
-        # A tokenizer changes its own settings in each call, so two threads cannot use one at once.
-        self._encoding = {modality: threading.Lock() for modality in MODALITIES}
 
     def model(self, version: Version) -> RetrievalModel:
         """The model, which the first call reads from this version."""
@@ -47,7 +45,7 @@ class LoadedModel:
         if modality not in self._encoders:
             with self._loading:
                 if modality not in self._encoders:
-                    self._encoders[modality] = self.model(version).encoder(modality)
+                    self._encoders[modality] = _TakingTurns(self.model(version).encoder(modality))
         return self._encoders[modality]
 
     def encode(self, version: Version, queries: Sequence[Any], modality: Modality) -> np.ndarray:
@@ -58,13 +56,26 @@ class LoadedModel:
                 raise UserError(f"Each {modality} query must be {expected}, not {type(query).__name__}.")
             if isinstance(query, str | bytes) and not query.strip():
                 raise UserError("The query is empty.")
-        encoder = self.encoder(version, modality)
-        with self._encoding[modality]:
-            features = encoder.encode(queries)
+        features = self.encoder(version, modality).encode(queries)
         if modality == "text" and not (is_known := features.any(axis=1)).all():
             query = queries[is_known.argmin()]
             raise UserError(f"None of the words in {query!r} occurs in the texts that the model learnt from.")
         return features
+
+
+class _TakingTurns:
+    """An encoder that one thread uses at a time, since a tokenizer changes its own settings in each call."""
+
+    def __init__(self, encoder: Any) -> None:
+        self.record, self._encoder, self._lock = encoder.record, encoder, threading.Lock()
+
+    def encode(self, items: Sequence[Any]) -> np.ndarray:
+        with self._lock:
+            return np.asarray(self._encoder.encode(items))
+
+    def unreadable(self, texts: Sequence[str]) -> list[bool]:
+        with self._lock:
+            return list(self._encoder.unreadable(texts))
 
 
 def _is_image(query: object) -> bool:

@@ -45,22 +45,29 @@ class Vectors:
         return rows
 
     @cached_property
+    def main_size(self) -> int:
+        """The number of rows in the main file."""
+        added = self._names("gallery")[1]
+        return len(self.items) - (len(self._matrix(added)) if added else 0)
+
+    @cached_property
     def _live(self) -> np.ndarray | None:
         is_live = self.items != NO_ITEM
         return None if is_live.all() else is_live[None]
 
     def matrices(self, role: Role, *, in_memory: bool = False) -> list[np.ndarray]:
         """The main matrix, and the added one if there is one."""
-        names = map(self._card.stored_name, vector_files(self._modality, role if role in self.roles else "gallery"))
-        return [self._matrix(name, in_memory=in_memory) for name in names if name]
+        return [self._matrix(name, in_memory=in_memory) for name in self._names(role) if name]
 
     def take(self, rows: np.ndarray, role: Role) -> np.ndarray:
         """These rows of the vectors, as they are stored."""
-        main, *added = self.matrices(role)
-        is_added = rows >= len(main)
-        taken = main[np.where(is_added, 0, rows)]
+        main, added = self._names(role)
+        is_added = rows >= self.main_size
+        if added and is_added.all():  # The main file need not be downloaded then.
+            return self._matrix(added)[rows - self.main_size]
+        taken = self._matrix(main)[np.where(is_added, 0, rows)]
         if added:
-            taken[is_added] = added[0][rows[is_added] - len(main)]
+            taken[is_added] = self._matrix(added)[rows[is_added] - self.main_size]
         return taken
 
     def preload(self) -> None:
@@ -103,7 +110,11 @@ class Vectors:
             scores[short], found[short] = top_k(queries[short], main, k, live, items)
         return scores, found
 
-    def _matrix(self, stored_name: str, *, in_memory: bool) -> np.ndarray:
+    def _names(self, role: Role) -> tuple[str, str | None]:
+        main, added = vector_files(self._modality, role if role in self.roles else "gallery")
+        return self._card.stored_name(main) or main, self._card.stored_name(added)
+
+    def _matrix(self, stored_name: str, *, in_memory: bool = False) -> np.ndarray:
         return self._snapshot.matrix(stored_name, self._card.files[stored_name], in_memory=in_memory)
 
     def _load(self, name: str, read: Callable[[Location], Any]) -> Any:
