@@ -1,6 +1,7 @@
-"""Search on a million items against FAISS's flat index, and `csan search --id` as a whole process."""
+"""Search on 100,000 wide items and a million narrow ones against FAISS's flat index, and `csan search --id`."""
 
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -10,11 +11,16 @@ import csan_dist
 from benchmarks import commands, harness
 from csan_dist.models.saved import RetrievalModel
 from csan_dist.searching import approximate
+from csan_dist.searching.filters import Where
+from csan_dist.searching.index import Index, Results
 from csan_dist.searching.nearest import top_k
+from data_loaders.common.storage import Location
 from data_loaders.datasets.items import Modality
 from data_loaders.datasets.reader import Dataset
 
 ITEMS = 1_000_000
+WIDE_ITEMS = 100_000
+_REPEATS = 15
 
 
 def _blends(model: RetrievalModel, dataset: Dataset, modality: Modality, count: int) -> np.ndarray:
@@ -59,6 +65,61 @@ def _million(model_folder: str, data: Path) -> list[list[str]]:
         *rows,
         harness.target_row(f"Its recall@10 (built in {building:.0f} s)", recall, f"{recall:.3f}", at_least=0.95),
     ]
+
+
+def _wide_index(data: Path, folder: Path) -> np.ndarray:
+    """Indexes blends of real features for the untrained model, and returns real texts' features as queries."""
+    dataset, rng = Dataset.open(data), np.random.default_rng(0)
+    rows = np.concatenate([part["image"] for part in dataset.features("train")]).astype(np.float32)
+    images = rows[rng.integers(len(rows), size=WIDE_ITEMS)] * rng.random((WIDE_ITEMS, 1), dtype=np.float32)
+    images += rows[rng.integers(len(rows), size=WIDE_ITEMS)]
+    RetrievalModel.untrained(dataset.dims, {}).save(Location.of(folder / "model"))
+    np.savez(folder / "images.npz", image=images, label=np.char.mod("%d", np.arange(WIDE_ITEMS) * 37 % 100))
+    csan_dist.build_index(folder / "model", folder / "images.npz", folder / "index")
+    return rng.permutation(np.unique(np.concatenate(list(dataset.vectors("test", "text"))), axis=0))
+
+
+def _in_turn(search: Callable[[np.ndarray], object], queries: np.ndarray, count: int) -> float:
+    """The median time of searches that each have other queries."""
+    batches = iter(np.split(queries[: count * (_REPEATS + 1)], _REPEATS + 1))
+    time.sleep(0.2)  # The threads of one library keep spinning for a while, and would slow those of the next.
+    return harness.median_seconds(lambda: search(next(batches)), _REPEATS)
+
+
+def wide_rows(data: Path, folder: Path) -> list[list[str]]:
+    """Ours is all of `Index.search`, from features to results. FAISS is given its vectors and its filter ready-made."""
+    import faiss
+
+    features = _wide_index(data, folder)
+    plain, preloaded = csan_dist.Index(folder / "index"), csan_dist.Index(folder / "index").preload()
+    gallery = np.load(folder / "index" / "image-gallery.npy")
+    flat, vectors, rows = faiss.IndexFlatIP(gallery.shape[1]), plain.model.embed(features, "text"), []
+    flat.add(gallery)
+    for count, percent in ((1, 100), (16, 100), (1, 50), (1, 20), (1, 1)):
+        where = {"label": list(range(percent))} if percent < 100 else None
+        bitmap = np.packbits(np.arange(WIDE_ITEMS) * 37 % 100 < percent, bitorder="little")
+        params = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bitmap)) if where else None
+        theirs = _in_turn(partial(flat.search, k=10, params=params), vectors, count)
+        expected = flat.search(vectors[:count], 10, params=params)[0].ravel()
+        for name, index in (("opened", plain), ("preloaded", preloaded)):
+            search = partial(_search, index, where)
+            np.testing.assert_allclose([hit.score for hit in search(features[:count]).results], expected, atol=1e-5)
+            ours = _in_turn(search, features, count)
+            measure = f"{WIDE_ITEMS:,} items, {count} at once, {percent}% pass, {name}: time over FAISS flat"
+            shown = f"{ours / theirs:.2f}x ({ours * 1e3:.1f} ms against {theirs * 1e3:.1f} ms)"
+            rows.append(harness.target_row(measure, ours / theirs, shown, under=1.25))
+    return rows
+
+
+def _search(index: Index, where: Where | None, features: np.ndarray) -> Results:
+    return index.search(features=features, modality="text", where=where)
+
+
+def wide(features: Path, scratch: Path) -> None:
+    """On a feature file whose images and texts share a space of the default encoder's width."""
+    csan_dist.import_dataset([features], scratch / "wide" / "data")
+    rows = harness.in_fresh_process(wide_rows, scratch / "wide" / "data", scratch / "wide")
+    harness.print_table("Exact search, with filters", harness.TARGET_HEADER, rows)
 
 
 def main(large: Path, small: Path, scratch: Path) -> None:

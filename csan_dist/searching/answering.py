@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +14,8 @@ from numpy.typing import ArrayLike
 from csan_dist.searching.filters import Where
 from csan_dist.searching.loaded_model import LoadedModel
 from csan_dist.searching.nearest import NO_ITEM, as_floats
-from csan_dist.searching.results import Hit
+from csan_dist.searching.results import Hit, Query
+from csan_dist.searching.snapshot import Outdated
 from csan_dist.searching.version import Version
 from data_loaders.common.errors import UserError, unknown
 from data_loaders.datasets.items import MODALITIES, OTHER, Modality, Role
@@ -81,6 +83,47 @@ def with_features(request: Request, version: Version, loaded: LoadedModel, featu
     """Gives a request the model's vectors for a row of features, or for a matrix of them."""
     vectors = loaded.model(version).embed(features, request.modality, request.role)
     return with_vectors(request, version, np.atleast_2d(vectors))
+
+
+def requests_of(queries: Sequence[Query], version: Version, loaded: LoadedModel) -> list[Request | UserError]:
+    """Makes each query a request with its vector, or says what is wrong with it. Like features are embedded at once."""
+    requests = [_or_error(_begun, query, version) for query in queries]
+    alike: dict[tuple[Modality, Role], dict[int, Request]] = defaultdict(dict)
+    for number, request in enumerate(requests):
+        if isinstance(request, Request) and queries[number].features is not None:
+            alike[request.modality, request.role][number] = request
+    for (modality, role), group in alike.items():
+        model, rows = loaded.model(version), cast(Any, [queries[number].features for number in group])
+        try:
+            vectors = model.embed(rows, modality, role).reshape(len(group), -1)
+            done = [
+                _or_error(with_vectors, one, version, row[None])
+                for one, row in zip(group.values(), vectors, strict=True)
+            ]
+        except UserError:  # One bad row must not cost the others.
+            done = [
+                _or_error(with_features, one, version, loaded, row)
+                for one, row in zip(group.values(), rows, strict=True)
+            ]
+        for number, request in zip(group, done, strict=True):
+            requests[number] = request
+    return requests
+
+
+def _begun(query: Query, version: Version) -> Request:
+    if (query.id is None) == (query.features is None) or np.isscalar(query.features):
+        raise UserError("Give one query: an id or a row of features.")
+    request = checked_request(version, query.modality, query.among, query.k, query.where, query.exact)
+    return request if query.id is None else with_ids(request, version, [str(query.id)])
+
+
+def _or_error(step: Callable[..., Request], *arguments: object) -> Request | UserError:
+    try:
+        return step(*arguments)
+    except Outdated:
+        raise
+    except UserError as error:
+        return error
 
 
 def with_vectors(request: Request, version: Version, vectors: np.ndarray) -> Request:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from csan_dist.runtime.devices import Device
-from csan_dist.searching.answering import Request, answer, checked_request, with_features, with_ids
+from csan_dist.searching.answering import Request, answer, checked_request, requests_of, with_features, with_ids
 from csan_dist.searching.card import IndexCard
 from csan_dist.searching.filters import Where
 from csan_dist.searching.loaded_model import LoadedModel
@@ -149,7 +149,7 @@ class Index:
         """
 
         def search_in(version: Version) -> list[Results | UserError]:
-            requests = [self._request_or_error(version, query) for query in queries]
+            requests = requests_of(queries, version, self._loaded)
             hits = iter(answer(version, [request for request in requests if isinstance(request, Request)]))
             return [
                 one if isinstance(one, UserError) else self.results_type(modality=one.among, results=next(hits))
@@ -276,19 +276,6 @@ class Index:
         if newer._loaded is not self._loaded:
             raise Outdated  # Another model has rebuilt the index, and the caller's features may not fit that one.
         self._version = newer._version
-
-    def _request_or_error(self, version: Version, query: Query) -> Request | UserError:
-        try:
-            if (query.id is None) == (query.features is None):
-                raise UserError("Give one query: an id or features.")
-            request = checked_request(version, query.modality, query.among, query.k, query.where, query.exact)
-            if query.features is None:
-                return with_ids(request, version, [str(query.id)])
-            return with_features(request, version, self._loaded, query.features)
-        except Outdated:
-            raise
-        except UserError as error:
-            return error
 
 
 def as_list(query: object) -> list[Any]:

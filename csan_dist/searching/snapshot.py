@@ -37,7 +37,7 @@ class Snapshot:
     def __init__(self, folder: Location) -> None:
         self._folder = folder
         self._states: dict[str, str | None] = {}
-        self._loaded: dict[tuple[str, Callable[[Location], Any]], Any] = {}
+        self._loaded: dict[tuple[str, Callable[[Location], Any] | None], Any] = {}
         self._mapped: dict[str, os.stat_result] = {}
         self._lock = threading.RLock()
 
@@ -81,6 +81,11 @@ class Snapshot:
                     self._loaded[name, read] = read(file)
         loaded: Loaded = self._loaded[name, read]
         return loaded
+
+    def made_from(self, name: str) -> dict[str, Any]:
+        """A place for what is computed from a file. Like the file's content, it passes on to later snapshots."""
+        place: dict[str, Any] = self._loaded.setdefault((name, None), {})
+        return place
 
     def matrix(self, name: str, size: int, *, in_memory: bool = False) -> np.ndarray:
         """A stored array. One on a disk is mapped into memory: call `check_mapped` after using it.

@@ -13,6 +13,9 @@ from csan_dist.searching.snapshot import Snapshot
 from data_loaders.common.storage import Location
 from data_loaders.datasets.items import Modality, Role
 
+_SCREEN = "screen"
+_LEAST_SCREENED_BYTES = 8 << 20  # A smaller matrix stays in the processor's cache, where a screen saves nothing.
+
 
 class Vectors:
     """Reads and ranks the vectors, which lie in a main file and, after an update, in a small one beside it.
@@ -72,8 +75,14 @@ class Vectors:
 
     def preload(self) -> None:
         """Takes all that a search needs into memory."""
+        from csan_dist.searching.screen import Screen  # A single search does without its library.
+
         for role in self.roles:
             self.matrices(role, in_memory=True)
+        for name in filter(None, self._names("gallery")):
+            matrix, made = self._matrix(name), self._snapshot.made_from(name)
+            if matrix.dtype == np.float32 and matrix.nbytes >= _LEAST_SCREENED_BYTES and _SCREEN not in made:
+                made[_SCREEN] = Screen(matrix)
         _ = self.row_of_item
         if self._modality in self._card.approximate_recall:
             self._load(approximate_file(self._modality), _read_approximate)
@@ -93,10 +102,16 @@ class Vectors:
             allowed = allowed if self._live is None else allowed & self._live
         is_approximate = not exact and passes is None and self._modality in self._card.approximate_recall
         parts, start = [], 0
-        for matrix in self.matrices("gallery"):
+        for name in filter(None, self._names("gallery")):
+            matrix = self._matrix(name)
             rows = slice(start, start + len(matrix))
-            search = self._approximate_top_k if is_approximate and start == 0 else top_k
-            parts.append(search(queries, matrix, k, None if allowed is None else allowed[:, rows], self.items[rows]))
+            its_allowed, items = None if allowed is None else allowed[:, rows], self.items[rows]
+            if is_approximate and start == 0:
+                parts.append(self._approximate_top_k(queries, matrix, k, its_allowed, items))
+            elif screen := self._snapshot.made_from(name).get(_SCREEN):
+                parts.append(screen.top_k(queries, k, its_allowed, items))
+            else:
+                parts.append(top_k(queries, matrix, k, its_allowed, items))
             start = rows.stop
         return best_of(parts, k)
 

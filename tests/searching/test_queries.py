@@ -15,11 +15,12 @@ from hypothesis import strategies as st
 import csan_dist
 from csan_dist import Index, UserError
 from csan_dist.cli.search import describe
-from csan_dist.searching import nearest
+from csan_dist.searching import nearest, vectors
 from csan_dist.searching.export import export_index
 from csan_dist.searching.filters import parse_where
 from csan_dist.searching.item_table import ItemTable
 from csan_dist.searching.results import Query
+from csan_dist.searching.screen import Screen
 from data_loaders.common.storage import Location
 from tests.support import csan
 
@@ -37,7 +38,9 @@ def built(model, items, folder, **options):
 
 @pytest.fixture(scope="module")
 def index(models, items, tmp_path_factory):
-    return built(models(), items, tmp_path_factory.mktemp("queries"), approximate=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(vectors, "_LEAST_SCREENED_BYTES", 0)
+        return built(models(), items, tmp_path_factory.mktemp("queries"), approximate=True).preload()
 
 
 def ids(results):
@@ -56,6 +59,29 @@ def test_top_k_of_allowed_rows_is_the_head_of_their_sort(seed, size, k, share, i
     for query, mask, its_found in zip(asking, np.broadcast_to(allowed, (5, size)), found, strict=True):
         expected = sorted(zip(-(gallery @ query)[mask], names[mask], strict=True))[:k]
         assert its_found[its_found != nearest.NO_ITEM].tolist() == [name for _, name in expected]
+
+
+@given(
+    st.integers(0, 999),
+    st.integers(1, 12),
+    st.sampled_from([None, 0.02, 0.5]),
+    st.sampled_from(["plain", "near ties", "one large dimension", "constant dimension", "zero query"]),
+)
+def test_the_screen_never_rules_out_a_true_result(seed, k, share, kind):
+    rng = np.random.default_rng(seed)
+    asking, gallery = (rng.normal(size=(rows, 1 + seed % 70)).astype(np.float32) for rows in (3, 400))
+    if kind == "near ties":  # The leaders differ by far less than a code's step.
+        gallery[:50] = 3 * np.sign(asking[0]) + 0.01 * gallery[:50]
+    gallery[:, 0] = {"one large dimension": 1000 * gallery[:, 0], "constant dimension": 5}.get(kind, gallery[:, 0])
+    asking[1] *= kind != "zero query"
+    allowed, screen = share and rng.random((3, 400)) < share, Screen(gallery)
+    scores, found = screen.top_k(asking, k, allowed, np.arange(400))
+    expected = np.where(True if allowed is None else allowed, asking.astype(float) @ gallery.T, -np.inf)
+    best, candidates = -np.sort(-expected)[:, :k], screen.candidates(asking, k, allowed)
+    assert candidates[(expected >= best[:, -1:]) & np.isfinite(expected)].all()
+    np.testing.assert_allclose(scores, best, rtol=1e-5, atol=1e-4)
+    assert ((found == nearest.NO_ITEM) == np.isinf(best)).all()
+    assert kind != "plain" or candidates.sum(axis=1).max() < 80
 
 
 @given(
