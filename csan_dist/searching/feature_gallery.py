@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from csan_dist.models.saved import RetrievalModel
 from csan_dist.searching.gallery_items import Gallery, Part, with_own_columns
+from csan_dist.searching.sample_queries import sampled
 from data_loaders.common.errors import UserError
 from data_loaders.common.storage import Address
 from data_loaders.datasets.columns import STRING_COLUMNS
@@ -66,7 +67,16 @@ def _of_items(items: Items, modality: Modality | None) -> Gallery:
         with_own_columns(pa.table(columns), own),
         {m: partial(_parts, getattr(items, m), items.where(m), each[each > 0]) for m, each in counts.items()},
         {m: np.flatnonzero(each) for m, each in counts.items() if not each.all()},
+        not_indexed={m: partial(_sample, getattr(items, m), items.where(m)) for m in MODALITIES if m not in counts},
     )
+
+
+def _sample(matrix: Matrix, where: Where) -> np.ndarray:
+    rows, parts = sampled(matrix.shape[0]), []
+    for start in np.unique(rows // _ITEMS_AT_ONCE * _ITEMS_AT_ONCE).tolist():
+        some = rows[(rows >= start) & (rows < start + _ITEMS_AT_ONCE)]
+        parts.append(matrix[start : some[-1] + 1][some - start])
+    return stored_features(np.concatenate(parts), lambda row: where(int(rows[row])))
 
 
 def _of_array(array: Array, beside: Mapping[str, Array], model: RetrievalModel, modality: Modality | None) -> Gallery:

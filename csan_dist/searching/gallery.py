@@ -15,6 +15,7 @@ from csan_dist.models.saved import RetrievalModel
 from csan_dist.searching.feature_gallery import feature_gallery
 from csan_dist.searching.gallery_items import Gallery, Indexer, Part, with_own_columns
 from csan_dist.searching.raw_gallery import raw_gallery
+from csan_dist.searching.sample_queries import sampled
 from data_loaders.common.errors import UserError
 from data_loaders.common.storage import Address, Location
 from data_loaders.datasets.columns import STRING_COLUMNS
@@ -125,7 +126,15 @@ def _of_dataset(dataset: Dataset, model: RetrievalModel, modality: Modality | No
             item_rows |= {} if has_vector.all() else {wanted_modality: np.flatnonzero(has_vector)}
     if not features:
         raise UserError(f"These splits of {dataset.location} hold no {modality or 'vector'}s.")
-    return Gallery(items, features, item_rows)
+    not_indexed = {other: partial(_sample, dataset, other) for other in MODALITIES if other not in features}
+    return Gallery(items, features, item_rows, not_indexed=not_indexed)
+
+
+def _sample(dataset: Dataset, modality: Modality) -> np.ndarray:
+    """Single vectors, as queries are, of items from all over the largest split."""
+    split = max(dataset.manifest.splits, key=lambda name: dataset.split(name).rows)
+    vectors = np.concatenate(list(dataset.vectors(split, modality, sampled(dataset.split(split).rows))))
+    return vectors[sampled(len(vectors))]
 
 
 def _stored_parts(dataset: Dataset, rows: Sequence[Rows]) -> Iterator[Part]:

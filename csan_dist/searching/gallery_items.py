@@ -51,6 +51,8 @@ class Gallery:
     """For each item whose image cannot be read now, and which keeps the vector that it has, the cause."""
     unread: Sequence[str] = ()
     """Each folder, file or line of the source that could not be read, and so may hide any number of items."""
+    not_indexed: dict[Modality, Callable[[], np.ndarray]] = field(default_factory=dict)
+    """For a modality whose features the source has but the user left out, gives a sample of them."""
 
     def rows_with(self, modality: Modality) -> np.ndarray:
         """The rows in `items` of those that have a modality."""

@@ -131,12 +131,12 @@ class VersionWriter:
         """Queries for a modality that are not among the items. They are stored, so that no update encodes them."""
         if self._old and (name := self._old.card.stored_name(sample_file(modality))):
             self._keep(sample_file(modality))
-            return [self._old.snapshot.matrix(name, self._old.card.files[name])]
+            return list(self._old.snapshot.matrix(name, self._old.card.files[name]))
         queries = sample_queries.stand_ins(self._indexer, self._gallery, OTHER[modality])
         if queries is None:
             return []
         self._store_matrix(sample_file(modality), queries)
-        return [queries]
+        return list(queries)
 
     def _keep(self, *names: str) -> None:
         for name in names:

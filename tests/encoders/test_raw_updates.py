@@ -4,6 +4,7 @@ import os
 import shutil
 from collections import Counter
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -152,6 +153,16 @@ def test_each_form_on_each_store_is_followed_and_gives_its_pictures(follow, work
     assert [index.image_bytes(id) for id in "ab"] == [picture(1), picture(3, "BMP")]
     Location.of(address).delete()
     assert index.image_bytes("a") is None
+
+
+def test_an_approximate_index_of_images_is_measured_on_phrases_which_no_update_encodes_again(follow, tmp_path):
+    saved(tmp_path, picture(0), "photos/a.png")
+    sample = follow(tmp_path / "photos", approximate=True).stored_name("image-sample.npy")
+    index = Index(tmp_path / "index")
+    phrase = index.model.embed(index.encode(["red dog"], "text"), "text")[0]
+    assert (np.load(tmp_path / "index" / sample) @ phrase).max() == pytest.approx(1, abs=1e-5)
+    saved(tmp_path, picture(1), "photos/b.png")
+    assert sample in follow(tmp_path / "photos").files
 
 
 def test_raw_items_are_added_by_id_or_not_at_all(follow, tmp_path):

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import csan_dist
 from csan_dist import Index, UserError
 from csan_dist.methods import METHODS
+from csan_dist.models.saved import RetrievalModel
 from csan_dist.searching import nearest
 from data_loaders.common.storage import Location
 from data_loaders.datasets.items import OTHER
@@ -95,16 +96,27 @@ def test_a_feature_files_texts_are_indexed_under_the_images_that_text_row_names(
         csan_dist.build_index(model, f"{tmp_path}/a.npz:text", tmp_path / "texts")
 
 
-def test_the_approximate_index_finds_what_exact_search_finds(model, tmp_path):
-    pairs = make_items(rows=(6000, 4, 4))
-    np.savez(tmp_path / "large.npz", image=pairs.image, text=pairs.text, id=pairs.ids)
-    csan_dist.build_index(model, tmp_path / "large.npz", tmp_path / "index", approximate=True)
-    index, query = Index(tmp_path / "index"), {"features": pairs.text[::30], "modality": "text"}
+@pytest.mark.parametrize("texts", ["indexed", "left out", "in a dataset", "unknown"])
+def test_the_approximate_index_keeps_its_recall_for_texts_that_lie_apart_from_the_images(tmp_path, texts):
+    """An image finds its neighbours in its own cluster's lists, and a text in those of many clusters."""
+    rng = np.random.default_rng(0)
+    pairs = make_items(rows=(3000, 4, 4), dims=(24, 24))
+    pairs.image[:] = rng.normal(size=(60, 24))[rng.integers(60, size=3008)] + 0.4 * rng.normal(size=(3008, 24))
+    pairs.text[:] = rng.normal(size=(3008, 24))
+    RetrievalModel.untrained({"image": 24, "text": 24}, {}).save(Location.of(tmp_path / "model"))
+    if texts == "in a dataset":
+        source = make_dataset(tmp_path / "data", 1 << 20, pairs).location.path
+    else:
+        arrays = {"image": pairs.image} | ({} if texts == "unknown" else {"text": pairs.text})
+        np.savez(source := tmp_path / "large.npz", **arrays)
+    options = {"approximate": True, "modality": None if texts == "indexed" else "image"}
+    stated = csan_dist.build_index(tmp_path / "model", source, tmp_path / "index", **options).approximate_recall
+    index, query = Index(tmp_path / "index"), {"features": rng.normal(size=(300, 24)), "modality": "text"}
     quick, exact = (
         {(hit.query, hit.id) for hit in index.search(**query, exact=flag).results} for flag in (False, True)
     )
-    assert 0.95 < len(quick & exact) / len(exact) < 1
-    assert len({hit.id for hit in index.search(id="id0", modality="text", k=6008).results}) == 6008
+    assert 0.97 <= stated["image"] - 0.01 < len(quick & exact) / len(exact) < 1
+    assert len({hit.id for hit in index.search(features=pairs.text[0], modality="text", k=3008).results}) == 3008
 
 
 @pytest.mark.parametrize(
