@@ -8,7 +8,7 @@ from typing import Any
 
 # An index may have been built on another machine, whose folders this one lacks.
 _USUAL_TOP_FOLDERS = ("Users", "Volumes", "data", "home", "media", "mnt", "opt", "root", "scratch", "srv", "tmp", "var")
-_OTHER_STARTS = r"(?:s3|gs|file)://|~/|[A-Za-z]:[\\/]|\\\\"
+_OTHER_STARTS = r"(?:s3|gs|file)://|~/|[A-Za-z]:[\\/]|\\\\(?=[\w.-]+\\)"
 _DIGEST_BYTES = 8  # Enough that no two of a billion paths are likely to share one.
 HIDDEN = "…/"
 """What stands for a path's folders."""

@@ -96,8 +96,8 @@ class ServedIndex:
         return Results(modality=found.modality, results=hits)
 
     def public_message(self, error: Exception) -> str:
-        """An error's words with no path in them."""
-        return self._hider.text(str(error).replace(str(self._location), "The index"))
+        """An error's words with no path in them, and with a parameter in place of the command's option."""
+        return self._hider.text(str(error).replace(str(self._location), "The index").replace("--among ", "among="))
 
     def item(self, public_id: str) -> Item:
         """One item."""

@@ -41,6 +41,7 @@ export function showFilters(offered, where) {
 function menuOf(column, values) {
   const filter = fromTemplate("filter");
   filter.dataset.column = column;
+  values.sort((one, other) => one.value.localeCompare(other.value, undefined, { numeric: true }));
   const options = values.map(({ value, count }) => {
     const option = fromTemplate("option");
     option.querySelector("input").value = `${column}=${value}`;

@@ -95,7 +95,7 @@ function withDefaults(view) {
 
 function showControls(view) {
   const takesText = info.encoders.includes("text");
-  box.placeholder = takesText ? "Describe what you are looking for" : "An item's id, to find more like it";
+  box.placeholder = takesText ? "Describe anything" : "An item's id";
   box.maxLength = info.limits.text_characters;
   document.querySelector("#choose-photo").hidden = !info.encoders.includes("image");
   among.hidden = info.modalities.length < 2;

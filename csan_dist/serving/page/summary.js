@@ -3,6 +3,8 @@
 import { titleOf } from "./cards.js";
 import { pictureOf } from "./service.js";
 
+const WAYS = { text: "in words", image: "with a photo" };
+
 const heading = document.querySelector("#heading");
 const status = document.querySelector("#status");
 const example = document.querySelector("#example");
@@ -35,11 +37,10 @@ export function showFound({ items, matching }, view, info) {
     const noun = view.among === "text" ? "caption" : info.has_pictures ? "picture" : "item";
     showStatus(`${counted(items.length, noun)}, best first`);
   } else {
-    const photo = info.encoders.includes("image") && "drop or paste a photo";
-    const ways = [info.encoders.includes("text") && "describe what you are after", photo, "pick one to see more like it"];
-    const advice = new Intl.ListFormat("en-GB", { type: "disjunction" }).format(ways.filter(Boolean));
+    const ways = [...info.encoders.map((modality) => WAYS[modality]).reverse(), "by example"];
+    const advice = new Intl.ListFormat("en", { type: "disjunction" }).format(ways);
     const count = view.where.length ? `${matching.toLocaleString()} of ${counted(info.items, "item")}` : counted(matching, "item");
-    showStatus(`${count}. ${advice[0].toUpperCase()}${advice.slice(1)}.`);
+    showStatus(`${count}. Search ${advice}.`);
   }
 }
 
