@@ -13,7 +13,7 @@ RUN apt-get update \
 COPY constraints.txt /opt/csan/
 RUN pip install --no-cache-dir --constraint /opt/csan/constraints.txt torch boto3
 COPY . /opt/csan
-RUN pip install --no-cache-dir --constraint /opt/csan/constraints.txt --editable '/opt/csan[extract,faiss,kapc]'
+RUN pip install --no-cache-dir --constraint /opt/csan/constraints.txt --editable '/opt/csan[extract,faiss,kapc,serve]'
 
 # The launcher mounts the token with its SSH user's ownership, so the two ids must match.
 ARG USER_ID=1000
