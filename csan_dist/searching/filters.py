@@ -94,13 +94,15 @@ class ColumnValues:
         """
         is_several = isinstance(wanted, Iterable) and not isinstance(wanted, str | bytes | Mapping)
         values = [self._as_stored(value) for value in (wanted if is_several else [wanted])]
+        codes = [self._code_of[value] for value in values if value in self._code_of]
         is_wanted = np.zeros(len(self._code_of), bool)
-        is_wanted[[self._code_of[value] for value in values if value in self._code_of]] = True
+        is_wanted[codes] = True
+        is_match: np.ndarray = self._codes == codes[0] if len(codes) == 1 else is_wanted.take(self._codes)
         if self._owners is None:
-            return is_wanted.take(self._codes)
+            return is_match
         matches = np.full(self._size, is_wanted[0])
         matches[self._owners] = False
-        matches[self._owners[is_wanted.take(self._codes)]] = True
+        matches[self._owners[is_match]] = True
         return matches
 
     def counts(self) -> list[tuple[Any, int]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -65,7 +65,7 @@ class ItemTable:
         if where is not None and not isinstance(where, Mapping):
             raise UserError(f"`where` maps columns to values, as in {{'label': 'dog'}}, and cannot be {where!r}.")
         matches = [self._values_of(self._named(str(name))).matching(value) for name, value in (where or {}).items()]
-        return np.logical_and.reduce(matches) if matches else None
+        return reduce(np.logical_and, matches) if matches else None
 
     def filter_values(self, max_values: int) -> dict[str, list[tuple[Any, int]]]:
         """As `Index.filter_values`."""

@@ -1,9 +1,15 @@
 """Exact top-k by inner product, in bounded memory."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 
 NO_ITEM = -1
 """Stands where there is no item: for a removed vector, and after the last result if there are fewer than k."""
+
+THREADS = min(os.cpu_count() or 1, 8)
+"""For work that is bound by memory, which beyond a few cores is no faster."""
 
 Ranked = tuple[np.ndarray, np.ndarray]
 """Scores and items, each of shape (queries, k), best first."""
@@ -12,7 +18,8 @@ _SCORES_AT_ONCE = 1 << 20  # 4 MB of scores, which stay in the processor's cache
 _QUERIES_AT_ONCE = 512  # Enough for an efficient matrix product.
 _MAX_BLOCK_ROWS = 1 << 16  # The first block is partly sorted, so it stays small even for a single query.
 _GATHERED_BYTES = 1 << 19  # Rows that are picked out are copied in pieces that stay in the processor's cache.
-_MOST_GATHERED_SHARE = 0.25  # Picking rows out costs about four times what reading them in order does.
+_LEAST_PIECES_A_THREAD = 8  # Fewer take less time than starting a thread does.
+_MOST_GATHERED_SHARE = 0.33  # Picking rows out costs about three times what reading them in order does.
 
 
 def top_k(
@@ -34,18 +41,28 @@ def top_k(
     Returns:
         The scores and the items. Equal scores rank by item.
     """
-    k, rows = min(k, len(gallery)), None
-    if allowed is not None:
-        is_wanted = allowed.any(axis=0)
-        if np.count_nonzero(is_wanted) <= _MOST_GATHERED_SHARE * len(gallery):
-            rows = np.flatnonzero(is_wanted)
-            allowed, items = allowed[:, rows], rows if items is None else items[rows]
+    k, rows = min(k, len(gallery)), wanted_rows(allowed)
+    if rows is not None and allowed is not None:
+        allowed, items = None if len(allowed) == 1 else allowed[:, rows], rows if items is None else items[rows]
     parts = []
     for start in range(0, len(queries), _QUERIES_AT_ONCE):
         some = slice(start, start + _QUERIES_AT_ONCE)
         theirs = allowed if allowed is None or len(allowed) == 1 else allowed[some]
         parts.append(_top_k(queries[some], gallery, k, rows, theirs, items))
     return np.concatenate([scores for scores, _ in parts]), np.concatenate([found for _, found in parts])
+
+
+def top_k_of(queries: np.ndarray, gallery: np.ndarray, k: int, rows: np.ndarray, items: np.ndarray) -> Ranked:
+    """As `top_k`, for a few queries that may find only these rows."""
+    return _top_k(queries, gallery, min(k, len(gallery)), rows, None, items[rows])
+
+
+def wanted_rows(allowed: np.ndarray | None) -> np.ndarray | None:
+    """The rows that any query may find, if those are so few that picking them out beats reading all."""
+    if allowed is None:
+        return None
+    is_wanted = allowed[0] if len(allowed) == 1 else allowed.any(axis=0)
+    return np.flatnonzero(is_wanted) if np.count_nonzero(is_wanted) <= _MOST_GATHERED_SHARE * len(is_wanted) else None
 
 
 def best_of(parts: list[Ranked], k: int) -> Ranked:
@@ -113,4 +130,12 @@ def _scores(queries: np.ndarray, stored: np.ndarray) -> np.ndarray:
 
 def _gathered_scores(queries: np.ndarray, gallery: np.ndarray, rows: np.ndarray) -> np.ndarray:
     step = max(1, _GATHERED_BYTES // queries[0].nbytes)
-    return np.hstack([_scores(queries, gallery[rows[start : start + step]]) for start in range(0, len(rows), step)])
+
+    def scores_of(some: np.ndarray) -> np.ndarray:
+        pieces = (gallery.take(some[start : start + step], axis=0) for start in range(0, len(some), step))
+        return np.hstack([_scores(queries, piece) for piece in pieces])
+
+    if len(rows) < _LEAST_PIECES_A_THREAD * THREADS * step:
+        return scores_of(rows)
+    with ThreadPoolExecutor(THREADS) as pool:
+        return np.hstack(list(pool.map(scores_of, np.array_split(rows, THREADS))))

@@ -6,23 +6,24 @@ off. A row whose estimate lies more than twice that below the k-th best cannot b
 are left are then scored with their real vectors.
 """
 
-import os
+import math
 from concurrent.futures import ThreadPoolExecutor
 
 import numkong
 import numpy as np
 
-from csan_dist.searching.nearest import Ranked, top_k
+from csan_dist.searching.nearest import THREADS, Ranked, top_k, top_k_of, wanted_rows
 
+LEAST_BYTES = 8 << 20
+"""Fewer bytes of vectors stay in the processor's cache, where a screen saves nothing."""
 _LARGEST_CODE = 127
 _MOST_QUERIES = 64  # With more, a product of floats is no longer bound by memory, and the estimates would take much.
-_LEAST_SHARE = 0.05  # If a filter leaves fewer of the rows, reading just those is quicker than the screen.
+_MOST_CANDIDATES = 0.5  # If ties leave more than this share of the rows, one pass over all is the cheaper way.
 _FINE_BITS = 7  # A query is rounded twice, the second time this many bits finer, since one number may dwarf the rest.
 _BYTES_AT_ONCE = 1 << 20  # While the codes are made, this many bytes of vectors stay in the processor's cache.
-_ROWS_A_TASK = 12_500  # Some tenths of a millisecond, beside which handing a task to a thread costs little.
+_ROWS_A_TASK = 25_000  # At most. That is a millisecond, beside which handing a task to a thread costs little.
 _EPSILON = float(np.finfo(np.float32).eps)
 _ROUNDINGS = 4  # Making a code rounds in float32 this often, beside the one rounding for each dimension of a score.
-_MOST_THREADS = 8  # Beyond a few cores, memory is no faster.
 
 
 class Screen:
@@ -37,7 +38,7 @@ class Screen:
         self._gallery, centre = gallery, (low + high) / 2
         self._step = np.maximum(high - centre, centre - low) / _LARGEST_CODE
         self._extent = np.maximum(np.abs(low), np.abs(high))
-        self._threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+        self._threads = ThreadPoolExecutor(THREADS)
         self._codes = np.empty(gallery.shape, np.int8)
         self._longest_code = self._longest_error = 0.0
         divisor, rows = np.where(self._step > 0, self._step, 1), max(1, _BYTES_AT_ONCE // gallery[0].nbytes)
@@ -50,25 +51,27 @@ class Screen:
 
     def top_k(self, queries: np.ndarray, k: int, allowed: np.ndarray | None, items: np.ndarray) -> Ranked:
         """Gives what `nearest.top_k` gives for the gallery."""
-        size = len(self._codes)
-        if len(queries) > _MOST_QUERIES or (allowed is not None and np.count_nonzero(allowed) < _LEAST_SHARE * size):
+        rows = wanted_rows(allowed)
+        if len(queries) > _MOST_QUERIES or (rows is not None and len(rows) * queries[0].nbytes <= LEAST_BYTES):
             return top_k(queries, self._gallery, k, allowed, items)
-        candidates = self.candidates(queries, k, allowed)
-        if np.count_nonzero(candidates) > size:  # So many tie that one shared pass is the cheaper way.
-            return top_k(queries, self._gallery, k, candidates, items)
-        each = [
-            top_k(query[None], self._gallery, k, its[None], items)
-            for query, its in zip(queries, candidates, strict=True)
-        ]
-        return np.concatenate([scores for scores, _ in each]), np.concatenate([found for _, found in each])
+        eligible = allowed if rows is None or allowed is None else allowed[:, rows]
+        candidates = self.candidates(queries, k, eligible, rows)
+        if np.count_nonzero(candidates) > _MOST_CANDIDATES * len(self._codes):
+            return top_k(queries, self._gallery, k, allowed, items)
+        each = [np.flatnonzero(its) if rows is None else rows[its] for its in candidates]
+        ranked = [top_k_of(query[None], self._gallery, k, its, items) for query, its in zip(queries, each, strict=True)]
+        return np.concatenate([scores for scores, _ in ranked]), np.concatenate([found for _, found in ranked])
 
-    def candidates(self, queries: np.ndarray, k: int, allowed: np.ndarray | None) -> np.ndarray:
+    def candidates(
+        self, queries: np.ndarray, k: int, allowed: np.ndarray | None, rows: np.ndarray | None = None
+    ) -> np.ndarray:
         """Finds the rows that may be among a query's best k.
 
         Args:
             queries: Vectors of shape (queries, width).
             k: The number of results for each query.
-            allowed: Which rows may be found, as for `top_k`.
+            allowed: Which of the rows may be found, as for `top_k`.
+            rows: The rows to look at, if not all.
 
         Returns:
             Booleans of shape (queries, rows).
@@ -86,26 +89,28 @@ class Screen:
             _EPSILON * (queries.shape[1] + _ROUNDINGS) * (np.abs(queries) * self._extent).sum(axis=1) / unit[:, 0] + 1
         )
 
-        estimates = self._estimates(np.concatenate([coarse, fine]).astype(np.int8))
+        estimates = self._estimates(np.concatenate([coarse, fine]).astype(np.int8), rows)
         lowest = np.iinfo(np.int32).min
         eligible = estimates.copy() if allowed is None else np.where(allowed, estimates, lowest)
-        place = max(0, len(self._codes) - k)
+        place = max(0, estimates.shape[1] - k)
         eligible.partition(place, axis=1)
         cut = np.floor(eligible[:, place] - 2 * error).clip(min=lowest).astype(np.int32)
         is_candidate = estimates >= cut[:, None]
         return is_candidate if allowed is None else is_candidate & allowed
 
-    def _estimates(self, terms: np.ndarray) -> np.ndarray:
+    def _estimates(self, terms: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
         """Given all queries' coarse codes and then their fine ones. NumPy has no fast product of integers."""
         packed, count = numkong.dots_pack(terms, dtype="int8"), len(terms) // 2
-        estimates = np.empty((count, len(self._codes)), np.int32)
+        size = len(self._codes if rows is None else rows)
+        estimates, step = np.empty((count, size), np.int32), min(_ROWS_A_TASK, math.ceil(size / THREADS))
 
         def estimate(start: int) -> None:
-            rows = slice(start, start + _ROWS_A_TASK)
-            products = np.asarray(numkong.dots_packed(self._codes[rows], packed)).T
-            np.add(products[:count], products[count:] >> _FINE_BITS, out=estimates[:, rows])
+            part = slice(start, start + step)
+            codes = self._codes[part] if rows is None else self._codes.take(rows[part], axis=0)
+            products = np.asarray(numkong.dots_packed(codes, packed)).T
+            np.add(products[:count], products[count:] >> _FINE_BITS, out=estimates[:, part])
 
-        list(self._threads.map(estimate, range(0, len(self._codes), _ROWS_A_TASK)))
+        list(self._threads.map(estimate, range(0, size, step)))
         return estimates
 
 

@@ -14,7 +14,6 @@ from data_loaders.common.storage import Location
 from data_loaders.datasets.items import Modality, Role
 
 _SCREEN = "screen"
-_LEAST_SCREENED_BYTES = 8 << 20  # A smaller matrix stays in the processor's cache, where a screen saves nothing.
 
 
 class Vectors:
@@ -75,14 +74,14 @@ class Vectors:
 
     def preload(self) -> None:
         """Takes all that a search needs into memory."""
-        from csan_dist.searching.screen import Screen  # A single search does without its library.
+        from csan_dist.searching import screen  # A single search does without its library.
 
         for role in self.roles:
             self.matrices(role, in_memory=True)
         for name in filter(None, self._names("gallery")):
             matrix, made = self._matrix(name), self._snapshot.made_from(name)
-            if matrix.dtype == np.float32 and matrix.nbytes >= _LEAST_SCREENED_BYTES and _SCREEN not in made:
-                made[_SCREEN] = Screen(matrix)
+            if matrix.dtype == np.float32 and matrix.nbytes > screen.LEAST_BYTES and _SCREEN not in made:
+                made[_SCREEN] = screen.Screen(matrix)
         _ = self.row_of_item
         if self._modality in self._card.approximate_recall:
             self._load(approximate_file(self._modality), _read_approximate)

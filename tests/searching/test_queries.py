@@ -15,12 +15,11 @@ from hypothesis import strategies as st
 import csan_dist
 from csan_dist import Index, UserError
 from csan_dist.cli.search import describe
-from csan_dist.searching import nearest, vectors
+from csan_dist.searching import nearest, screen
 from csan_dist.searching.export import export_index
 from csan_dist.searching.filters import parse_where
 from csan_dist.searching.item_table import ItemTable
 from csan_dist.searching.results import Query
-from csan_dist.searching.screen import Screen
 from data_loaders.common.storage import Location
 from tests.support import csan
 
@@ -39,8 +38,8 @@ def built(model, items, folder, **options):
 @pytest.fixture(scope="module")
 def index(models, items, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(vectors, "_LEAST_SCREENED_BYTES", 0)
-        return built(models(), items, tmp_path_factory.mktemp("queries"), approximate=True).preload()
+        patch.setattr(screen, "LEAST_BYTES", 0)
+        yield built(models(), items, tmp_path_factory.mktemp("queries"), approximate=True).preload()
 
 
 def ids(results):
@@ -53,7 +52,12 @@ def test_top_k_of_allowed_rows_is_the_head_of_their_sort(seed, size, k, share, i
     asking, gallery = (rng.integers(-2, 3, (rows, 3)).astype(np.float32) for rows in (5, size))
     allowed, names = rng.random((1 if is_shared else 5, size)) < share, rng.permutation(size)
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in (("_SCORES_AT_ONCE", 20), ("_QUERIES_AT_ONCE", 3), ("_GATHERED_BYTES", 30)):
+        for name, value in (
+            ("_SCORES_AT_ONCE", 20),
+            ("_QUERIES_AT_ONCE", 3),
+            ("_GATHERED_BYTES", 30),
+            ("_LEAST_PIECES_A_THREAD", 1),
+        ):
             patch.setattr(nearest, name, value)
         _, found = nearest.top_k(asking, gallery, k, allowed, names)
     for query, mask, its_found in zip(asking, np.broadcast_to(allowed, (5, size)), found, strict=True):
@@ -74,10 +78,12 @@ def test_the_screen_never_rules_out_a_true_result(seed, k, share, kind):
         gallery[:50] = 3 * np.sign(asking[0]) + 0.01 * gallery[:50]
     gallery[:, 0] = {"one large dimension": 1000 * gallery[:, 0], "constant dimension": 5}.get(kind, gallery[:, 0])
     asking[1] *= kind != "zero query"
-    allowed, screen = share and rng.random((3, 400)) < share, Screen(gallery)
-    scores, found = screen.top_k(asking, k, allowed, np.arange(400))
+    allowed, coded = share and rng.random((3, 400)) < share, screen.Screen(gallery)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(screen, "LEAST_BYTES", 0)
+        scores, found = coded.top_k(asking, k, allowed, np.arange(400))
     expected = np.where(True if allowed is None else allowed, asking.astype(float) @ gallery.T, -np.inf)
-    best, candidates = -np.sort(-expected)[:, :k], screen.candidates(asking, k, allowed)
+    best, candidates = -np.sort(-expected)[:, :k], coded.candidates(asking, k, allowed)
     assert candidates[(expected >= best[:, -1:]) & np.isfinite(expected)].all()
     np.testing.assert_allclose(scores, best, rtol=1e-5, atol=1e-4)
     assert ((found == nearest.NO_ITEM) == np.isinf(best)).all()
