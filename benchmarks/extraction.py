@@ -1,59 +1,94 @@
-"""The rate of `csan extract`, as a share of the bare encoder's.
+"""`csan extract` against a plain transformers loop, and what the fast path does to the scores."""
 
-The bare encoder is a dual encoder's two forward passes on tensors that are ready in memory. `extract` is timed whole:
-reading the table, checking and decoding images, loading the model, tokenising and writing the dataset.
-"""
-
-import csv
-from collections.abc import Callable, Sequence
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
-import torch
-import transformers
+import numpy as np
+import pandas as pd
 from PIL import Image
 
-from benchmarks import harness
-from csan_dist.api.extract import extract
+import csan_dist
+from benchmarks import harness, plain_loop
 from csan_dist.encoders import DEFAULT_ENCODER
-from csan_dist.encoders.model_files import locate_model
-from csan_dist.encoders.pretrained import BATCH_ROWS
-from data_loaders.sources.raw.collection import by_image
-from data_loaders.sources.raw.reader import read_raw
 
-IMAGES = 32
-
-
-def bare_encoder(name: str, paths: Sequence[Path], captions: Sequence[str]) -> Callable[[], None]:
-    folder, _, _ = locate_model(name, None)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    model = transformers.AutoModel.from_pretrained(folder, dtype=torch.float32).to(device)
-    processor = transformers.AutoProcessor.from_pretrained(folder)
-    padding = "max_length" if model.config.model_type.startswith("siglip") else "longest"
-    size = BATCH_ROWS[device]
-    pictures = [Image.open(path).convert("RGB") for path in paths]
-    images = [processor(images=pictures[at : at + size], return_tensors="pt") for at in range(0, len(paths), size)]
-    texts = [
-        processor(text=captions[at : at + size], padding=padding, truncation=True, return_tensors="pt")
-        for at in range(0, len(captions), size)
-    ]
-
-    @torch.inference_mode()
-    def run(batches: slice = slice(None)) -> None:
-        for forward, inputs in ((model.get_image_features, images), (model.get_text_features, texts)):
-            for batch in inputs[batches]:
-                forward(**batch.to(device)).pooler_output.cpu()
-
-    run(slice(1))  # Warm: the weights are paged in.
-    return run
+SMALL_ENCODERS = ("facebook/dinov2-small", "sentence-transformers/all-MiniLM-L6-v2")
+PASCAL_IMAGES = 150
+PHOTOS = 100
+PHOTO_SIZE = (4000, 3000)
+SEEDS = range(3)
 
 
-def main(captions: Path, scratch: Path) -> None:
-    collection = by_image(read_raw(captions))
-    paths, table = [Path(image.path) for image in collection.images[:IMAGES]], scratch / "captions.csv"
-    rows = [(path, caption) for path, captions in zip(paths, collection.captions, strict=False) for caption in captions]
-    with table.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([("image", "text"), *rows])
-    bare = harness.median_seconds(bare_encoder(DEFAULT_ENCODER, paths, [caption for _, caption in rows]), 1, warm_up=0)
-    ours = harness.median_seconds(lambda: extract(table, scratch / "extracted"), 1, warm_up=0)
-    row = [IMAGES, len(rows), f"{ours:.1f} s", f"{bare:.1f} s", f"{bare / ours:.0%}"]
-    harness.print_table("Extraction", ["Images", "Captions", "`extract`", "Bare encoder", "Share of its rate"], [row])
+@contextmanager
+def empty_cache() -> Iterator[None]:
+    """As on a machine that has downloaded the models, but has converted none."""
+    with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, CSAN_CACHE=cache):
+        yield
+
+
+def captions_of(folder: Path) -> pd.DataFrame:
+    table = pd.read_csv(folder / "captions.csv")
+    return table.assign(image=[str(folder.resolve() / name) for name in table["image"]])
+
+
+def every_nth_image(table: pd.DataFrame, count: int) -> pd.DataFrame:
+    images = table["image"].unique()
+    return table[table["image"].isin(images[:: len(images) // count][:count])]
+
+
+def as_photos(table: pd.DataFrame, folder: Path) -> pd.DataFrame:
+    """Enlarges each image to 12 megapixels. Grain gives the file the 3 MB or so that a phone's has."""
+    folder.mkdir()
+    grain = np.random.default_rng(0).integers(-6, 7, (*PHOTO_SIZE[::-1], 1), dtype=np.int16)
+    photos = {path: str(folder / f"{number}.jpg") for number, path in enumerate(table["image"].unique())}
+    for path, photo in photos.items():
+        large = np.asarray(Image.open(path).convert("RGB").resize(PHOTO_SIZE))
+        Image.fromarray((large + grain).clip(0, 255).astype(np.uint8)).save(photo, quality=90)
+    return table.assign(image=table["image"].map(photos))
+
+
+def race(name: str, table: pd.DataFrame, encoders: tuple[str, str], scratch: Path) -> list[list[str]]:
+    """Both sides are whole processes. Ours runs twice: on an empty cache, and again."""
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    table[["image", "text"]].to_csv(folder / "captions.csv", index=False)
+    plain_seconds, _ = harness.seconds_and_peak(
+        plain_loop.__file__, folder / "captions.csv", *encoders, folder / "plain"
+    )
+    plain = np.load(folder / "plain.npz")
+    options = ["--image-encoder", encoders[0], "--text-encoder", encoders[1]]
+    rows = []
+    with empty_cache():
+        for run in ("first", "again"):
+            out = folder / run
+            seconds, peak = harness.seconds_and_peak(
+                "-m", "csan_dist", "extract", folder / "captions.csv", "--out", out, *options
+            )
+            stored = pd.concat(map(pd.read_parquet, out.glob("*.parquet"))).set_index("path").loc[plain["path"]]
+            ours = {"image": np.stack(stored["image"]), "text": np.stack(np.concatenate(stored["text_vectors"].values))}
+            cosines = " / ".join(f"{(ours[key] * plain[key]).sum(axis=1).mean():.4f}" for key in ours)
+            precisions = " / ".join(csan_dist.inspect_dataset(out).precisions.values())
+            times = [
+                f"{seconds:.1f}",
+                f"{plain_seconds:.1f} ({plain['seconds']:.1f})",
+                f"{plain_seconds / seconds:.1f}x",
+            ]
+            rows.append([name, run, precisions, *times, cosines, f"{peak:.2f}"])
+    return rows
+
+
+def main(data: Path, scratch: Path) -> None:
+    pascal, ucm, default = captions_of(data / "pascal"), captions_of(data / "ucm"), (DEFAULT_ENCODER, DEFAULT_ENCODER)
+    photos = as_photos(every_nth_image(pascal, PHOTOS), scratch / "photos")
+    cases = {
+        f"{PASCAL_IMAGES} of Pascal": (every_nth_image(pascal, PASCAL_IMAGES), default),
+        "UCM's test split": (ucm[ucm["split"] == "test"], default),
+        f"{PHOTOS} photos of 12 megapixels": (photos, SMALL_ENCODERS),
+    }
+    harness.print_table(
+        "Extraction",
+        ["Data", "Run", "Image / text in", "Seconds", "Plain (its loop alone)", "Speed", "Cosine", "Peak GB"],
+        (row for name, (table, encoders) in cases.items() for row in race(name, table, encoders, scratch)),
+    )

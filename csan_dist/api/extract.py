@@ -1,43 +1,38 @@
 """Raw images and captions -> a dataset."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from tqdm import tqdm
 
 from csan_dist.api.arguments import checked
 from csan_dist.api.inspect_dataset import DatasetSummary, inspect_dataset
-from csan_dist.encoders import BAG_OF_WORDS, DEFAULT_ENCODER, Encoder, TextReader, load_encoder
+from csan_dist.encoders import BAG_OF_WORDS, DEFAULT_ENCODER, Precision, pinned_record
 from csan_dist.encoders.bag_of_words import BagOfWords
-from csan_dist.encoders.checking import check_images, load_images, texts_where
-from csan_dist.encoders.chunks import Chunk, encode_rows, plan_chunks
+from csan_dist.encoders.checking import check_images
+from csan_dist.encoders.chunks import Chunk, Plan, PlannedVectors, Report
+from csan_dist.encoders.extraction import encode_plans
 from csan_dist.encoders.vectors import CAPTION_POOLING
 from csan_dist.runtime.devices import Device, local_device
 from csan_dist.runtime.placement import MOST_WORKERS
-from csan_dist.runtime.session import ray_session
 from csan_dist.runtime.shared_files import require_persistent
 from data_loaders.common.errors import UserError, whole_number
-from data_loaders.common.storage import Address, Location
+from data_loaders.common.storage import Address
 from data_loaders.datasets.columns import free_name
-from data_loaders.datasets.items import Items, Modality
+from data_loaders.datasets.items import MODALITIES, Items, Modality
 from data_loaders.datasets.labels import Labels
 from data_loaders.datasets.splits import check_classes, complete_splits
 from data_loaders.datasets.writer import write_dataset
-from data_loaders.sources.matrices import Stacked
 from data_loaders.sources.names import read_splits
 from data_loaders.sources.quoting import Quoting
 from data_loaders.sources.raw.collection import Collection, by_image, refuse_problems
 from data_loaders.sources.raw.listing import printable
 from data_loaders.sources.raw.options import RawOptions
 from data_loaders.sources.raw.reader import RawSource, read_raw
-
-if TYPE_CHECKING:
-    import torch
 
 logger = logging.getLogger(__name__)
 
@@ -67,6 +62,7 @@ def extract(
     allow_unseen_classes: bool = False,
     workers: int | None = None,
     device: Device = "auto",
+    precision: Precision = "auto",
 ) -> DatasetSummary:
     """Encode raw images and captions into a dataset with an item per image. Run again, it resumes.
 
@@ -92,6 +88,7 @@ def extract(
         allow_unseen_classes: Whether to accept classes that are not in train.
         workers: How many Ray workers encode. By default this process does.
         device: Where the encoders run: "auto" takes GPUs where torch can use them, or "cpu" or "gpu".
+        precision: "auto" takes int8 or bfloat16 where that is quicker and keeps the vectors. "float32" never does.
 
     Returns:
         What the new dataset holds.
@@ -102,8 +99,8 @@ def extract(
         raise UserError(f"{BAG_OF_WORDS} encodes only texts.")
     target = require_persistent(out)
     target.refuse_if_occupied()
-    # With workers this process encodes only one trial item, and may run on a node that has no GPU.
-    own_device = local_device("cpu" if workers else device)
+    if not workers:
+        local_device(device)  # A missing GPU is refused before the images are checked.
     options = RawOptions(image_column, text_column, label_column, id_column, images, texts, quoting)
     collection, checksums = _usable_items(source, options, skip_bad_rows=skip_bad_rows)
     if not (label_column or splits or allow_unseen_classes):
@@ -113,33 +110,33 @@ def extract(
     check_classes(chosen, collection.labels, collection.where, allow_unseen=allow_unseen_classes)
     chosen, copies_notes = _keep_copies_together(collection, checksums, given, chosen)
 
-    captioned = [captions for captions in collection.captions if captions]
-    encoders: dict[Modality, Encoder] = {
-        "image": load_encoder({"name": image_encoder, "modality": "image"}, own_device),
-        "text": _text_encoder(text_encoder, collection, chosen, own_device),
+    texts_in_order = [text for captions in collection.captions for text in captions]
+    records: dict[Modality, dict[str, Any]] = {
+        "image": pinned_record(image_encoder, "image"),
+        "text": _text_record(text_encoder, collection, chosen),
     }
-    # A trial gives the widths, and shows an unfit text encoder before the images have taken hours.
-    encoders["image"].record.update(dim=encoders["image"].encode(load_images(collection.images[:1])).shape[1])
-    encoders["text"].record.update(dim=encoders["text"].encode(captioned[0][:1]).shape[1], captions=CAPTION_POOLING)
-    text_notes = _notes_on_texts(collection, cast(TextReader, encoders["text"]))
-
     progress_folder = replace(target, path=f"{target.path}.csan-partial")
-    image_chunks = plan_chunks(
-        encoders["image"].record, [[image] for image in collection.images], checksums, progress_folder
-    )
-    text_chunks = plan_chunks(encoders["text"].record, captioned, list(map("\n".join, captioned)), progress_folder)
-    _encode_missing([*image_chunks, *text_chunks], encoders, progress_folder, workers, device)
+    plans: dict[Modality, Plan] = {
+        "image": Plan(records["image"] | {"precision": precision}, collection.images, checksums, progress_folder),
+        "text": Plan(records["text"] | {"precision": precision}, texts_in_order, texts_in_order, progress_folder),
+    }
+    reported = encode_plans(plans, records, progress_folder, precision=precision, workers=workers, device=device)
+    with closing(reported):
+        findings = _findings(reported, plans["text"])
+    findings.records["text"]["captions"] = CAPTION_POOLING
+
     caption_counts = np.array(list(map(len, collection.captions)))
     image_of_caption = np.repeat(np.arange(len(caption_counts)), caption_counts)
     items = Items(
-        image=Stacked(image_chunks),
-        text=Stacked(text_chunks),
+        image=PlannedVectors(plans["image"], findings.records["image"]["dim"]),
+        text=PlannedVectors(plans["text"], findings.records["text"]["dim"]),
         labels=collection.labels,
         ids=collection.ids,
         splits=chosen,
         extras={"caption": list(map("\n".join, collection.captions)), "path": collection.paths, **collection.columns},
-        encoders={modality: encoder.record for modality, encoder in encoders.items()},
-        notes=[*collection.notes, *text_notes, *split_notes, *cut_notes, *copies_notes],
+        encoders={modality: findings.records[modality] for modality in MODALITIES},
+        precisions={modality: " and ".join(sorted(used)) for modality, used in findings.precisions.items()},
+        notes=[*collection.notes, *_notes_on_texts(collection, findings), *split_notes, *cut_notes, *copies_notes],
         origins={
             "image": collection.where,
             "text": lambda row: collection.where(image_of_caption[row]),
@@ -189,20 +186,43 @@ def _without_unique_labels(collection: Collection) -> Collection:
     )
 
 
-def _notes_on_texts(collection: Collection, encoder: TextReader) -> list[str]:
+@dataclass
+class _Findings:
+    """What the reports of all chunks add up to."""
+
+    records: dict[str, dict[str, Any]] = field(default_factory=dict)
+    precisions: dict[str, set[str]] = field(default_factory=lambda: {modality: set() for modality in MODALITIES})
+    unreadable: set[str] = field(default_factory=set)
+    too_long: set[str] = field(default_factory=set)
+
+
+def _findings(reported: Iterable[tuple[Chunk, Report]], texts: Plan) -> _Findings:
+    findings = _Findings()
+    for chunk, report in reported:
+        findings.records[chunk.modality] = dict(report.record)
+        findings.precisions[chunk.modality].add(report.precision)
+        findings.unreadable.update(chunk.entries[row] for row in report.unreadable)
+        findings.too_long.update(chunk.entries[row] for row in report.too_long)
+        # Texts are encoded before most of the images, so this does not come after hours of work.
+        if len(findings.unreadable) == texts.size:
+            raise UserError(
+                f"The text encoder knows no word of any caption, such as {texts.chunks[0].entries[0]!r}. Choose a "
+                f"--text-encoder for their language, such as the multilingual {MULTILINGUAL_ENCODER}."
+            )
+    return findings
+
+
+def _notes_on_texts(collection: Collection, findings: _Findings) -> list[str]:
     lacking = [name for name, captions in zip(collection.ids, collection.captions, strict=True) if not captions]
     texts = [text for captions in collection.captions for text in captions]
     ids = [name for name, captions in zip(collection.ids, collection.captions, strict=True) for _ in captions]
-    unreadable, cut = texts_where(encoder.unreadable, texts), texts_where(encoder.too_long, texts)
-    if len(unreadable) == len(texts):
-        raise UserError(
-            f"The text encoder knows no word of any caption, such as {texts[0]!r}. Choose a --text-encoder for their "
-            f"language, such as the multilingual {MULTILINGUAL_ENCODER}."
-        )
+    unreadable, cut = (
+        [row for row, text in enumerate(texts) if text in found] for found in (findings.unreadable, findings.too_long)
+    )
     notes = [f"{len(lacking):,} images have no text and are kept without, such as {lacking[0]!r}."] if lacking else []
     for rows, what in (
         (unreadable, "have no word that the text encoder knows, and get a zero vector"),
-        (cut, f"are longer than the text encoder's {encoder.record.get('max_tokens')} tokens, and were cut"),
+        (cut, f"are longer than the text encoder's {findings.records['text'].get('max_tokens')} tokens, and were cut"),
     ):
         notes += [f"{len(rows):,} of {len(texts):,} captions {what}, such as one of {ids[rows[0]]!r}."] if rows else []
     return notes
@@ -228,33 +248,7 @@ def _keep_copies_together(
     return chosen, [f"The given splits separate {len(parted):,} images from an identical file, such as {example}."]
 
 
-def _text_encoder(name: str, collection: Collection, splits: np.ndarray, device: "torch.device") -> Encoder:
+def _text_record(name: str, collection: Collection, splits: np.ndarray) -> dict[str, Any]:
     if name != BAG_OF_WORDS:
-        return load_encoder({"name": name, "modality": "text"}, device)
-    return BagOfWords.fit(" ".join(collection.captions[row]) for row in np.flatnonzero(splits == "train"))
-
-
-def _encode_missing(
-    chunks: Sequence[Chunk], encoders: Mapping[Modality, Encoder], folder: Location, workers: int | None, device: Device
-) -> None:
-    saved = set(folder.names())
-    missing = [chunk for chunk in chunks if chunk.file.name not in saved]
-    if len(missing) < len(chunks):
-        logger.info("Resuming from %s: %d of %d chunks are done", folder, len(chunks) - len(missing), len(chunks))
-    with ExitStack() as stack:
-        results: Iterator[tuple[Chunk, np.ndarray]]
-        if workers and missing:
-            from csan_dist.encoders.on_ray import encode_on_ray
-
-            stack.enter_context(ray_session())
-            records = {modality: encoder.record for modality, encoder in encoders.items()}
-            results = stack.enter_context(closing(encode_on_ray(missing, records, workers, device)))
-        else:
-            results = ((chunk, encode_rows(encoders[chunk.modality], chunk.items)) for chunk in missing)
-        total, left = (sum(len(chunk.items) for chunk in some) for some in (chunks, missing))
-        bar = stack.enter_context(
-            tqdm(desc="Encoding images, then texts", total=total, initial=total - left, unit=" rows")
-        )
-        for chunk, features in results:
-            chunk.save(features)
-            bar.update(len(chunk.items))
+        return pinned_record(name, "text")
+    return BagOfWords.fit(" ".join(collection.captions[row]) for row in np.flatnonzero(splits == "train")).record

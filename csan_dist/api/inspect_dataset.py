@@ -56,6 +56,8 @@ class DatasetSummary(BaseModel, frozen=True):
     """Equal for datasets with the same ids, vectors, labels and splits."""
     encoders: dict[str, Any]
     """Per modality, the record of the encoder that made its features, if `extract` made them."""
+    precisions: dict[str, str]
+    """Per modality, the precision in which that encoder ran."""
     notes: list[str]
     """What was decided on the user's behalf when it was made."""
 
@@ -80,6 +82,7 @@ class DatasetSummary(BaseModel, frozen=True):
             ("Items", f"{items} ({incomplete})" if incomplete else items),
             ("Captions", captions if self.most_captions > 1 else ""),
             ("Dimensions", f"{self.image_dim} image, {self.text_dim} text"),
+            ("Encoded in", ", ".join(f"{used} ({modality}s)" for modality, used in self.precisions.items())),
             ("Classes", classes if self.classes else "none"),
             ("Columns", ", ".join(self.columns)),
             ("Stored", f"{self.bytes / 1e6:,.1f} MB in {self.shards} shards"),
@@ -136,5 +139,7 @@ def inspect_dataset(dataset: Address | Location, *, verify: bool = False) -> Dat
         shards=len(shards),
         bytes=sum(shard.size for shard in shards),
         fingerprint=manifest.fingerprint,
-        **manifest.model_dump(include={"image_dim", "text_dim", "classes", "multi_label", "encoders", "notes"}),
+        **manifest.model_dump(
+            include={"image_dim", "text_dim", "classes", "multi_label", "encoders", "precisions", "notes"}
+        ),
     )

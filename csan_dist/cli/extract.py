@@ -8,7 +8,7 @@ import csan_dist
 from csan_dist.cli import raw_options
 from csan_dist.cli.import_ import AllowUnseen, Out, Seed, Splits, ValFromTest
 from csan_dist.cli.inspect import describe
-from csan_dist.cli.options import Device
+from csan_dist.cli.options import Device, Precision
 from csan_dist.cli.output import AsJson, run_and_print
 from csan_dist.encoders import BAG_OF_WORDS, DEFAULT_ENCODER
 
@@ -42,6 +42,7 @@ def command(
     allow_unseen_classes: AllowUnseen = False,
     workers: Annotated[int | None, typer.Option(metavar="N", help="Encode on N Ray workers.")] = None,
     device: Device = "auto",
+    precision: Precision = "auto",
     as_json: AsJson = False,
 ) -> None:
     """Encode raw images and captions into a dataset. Run again after an interruption, it resumes."""
@@ -65,6 +66,7 @@ def command(
             allow_unseen_classes=allow_unseen_classes,
             workers=workers,
             device=device,
+            precision=precision,
         ),
         describe,
         as_json,

@@ -5,12 +5,17 @@ from typing import Annotated
 
 import typer
 
+from csan_dist import encoders
 from csan_dist.evaluation import goals
 from csan_dist.runtime import devices
 from data_loaders.common.errors import UserError
 
 Device = Annotated[
     devices.Device, typer.Option(case_sensitive=False, help="auto takes GPUs where torch can use enough of them.")
+]
+Precision = Annotated[
+    encoders.Precision,
+    typer.Option(case_sensitive=False, help="auto encodes in int8 or bfloat16 where that keeps the vectors."),
 ]
 Method = Annotated[str | None, typer.Option(metavar="NAME", help="See docs/methods.md. [default: csan]")]
 Recipe = Annotated[str | None, typer.Option(metavar="NAME", help="default, or paper for the published settings.")]

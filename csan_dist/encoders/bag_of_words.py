@@ -28,6 +28,8 @@ class BagOfWords:
         splits_unspaced: See `words_of`. The record names it only if it is true, so that other records stay equal.
     """
 
+    precision = "float32"
+
     def __init__(self, vocabulary: Sequence[str], *, splits_unspaced: bool = False) -> None:
         self.record: dict[str, Any] = {"name": BAG_OF_WORDS, "modality": "text", "vocabulary": list(vocabulary)}
         if splits_unspaced:
@@ -48,10 +50,11 @@ class BagOfWords:
         vocabulary = sorted(sorted(counts, key=lambda word: (-counts[word], word))[:MAX_WORDS])
         return cls(vocabulary, splits_unspaced=any(map(_UNSPACED.search, counts)))
 
-    def encode(self, items: Sequence[str]) -> np.ndarray:
+    def encode(self, items: Iterable[str]) -> np.ndarray:
         """See `Encoder.encode`."""
-        present = np.zeros((len(items), len(self._columns)), dtype=np.float32)
-        for row, text in enumerate(items):
+        texts = list(items)
+        present = np.zeros((len(texts), len(self._columns)), dtype=np.float32)
+        for row, text in enumerate(texts):
             present[row, self._known_columns(text)] = 1
         return unit_rows(present)
 

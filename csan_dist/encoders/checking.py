@@ -2,24 +2,27 @@
 
 import hashlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
+from csan_dist.encoders.threads import map_ahead
 from data_loaders.common.errors import UserError, needs_extra
 from data_loaders.sources.raw.images import FileImage, MemoryImage, RawImage, unpacked
 
 # This many images keep all threads busy, and bound the bytes that wait in memory.
 _IMAGES_AT_ONCE = 128
+# Enough requests under way to hide an object store's delay.
+_FETCHED_AHEAD = 32
 # A tokenizer is quick on this many texts, and their tokens take little memory.
 _TEXTS_AT_ONCE = 4096
 
 
 def check_images(images: Sequence[RawImage]) -> tuple[list[str], dict[int, str]]:
-    """Decodes each image once.
+    """Finds the images that cannot be read.
 
     Args:
         images: The images.
@@ -27,27 +30,24 @@ def check_images(images: Sequence[RawImage]) -> tuple[list[str], dict[int, str]]
     Returns:
         The checksums of those that can be read, and for the position of each other one a sentence that says why not.
     """
-    outcomes: list[str | UserError] = []
-    waiting = unpacked(images)
-    with ThreadPoolExecutor() as pool, tqdm(desc="Checking images", total=len(images), unit=" images", delay=2) as bar:
-        while batch := list(itertools.islice(waiting, _IMAGES_AT_ONCE)):
-            outcomes += pool.map(_checksum_or_error, batch)
-            bar.update(len(batch))
+    with ThreadPoolExecutor() as pool:
+        checked = map_ahead(pool, _checksum_or_error, unpacked(images), _IMAGES_AT_ONCE)
+        outcomes = list(tqdm(checked, desc="Checking images", total=len(images), unit=" images", delay=2))
     causes = {row: str(outcome) for row, outcome in enumerate(outcomes) if isinstance(outcome, UserError)}
     return [outcome for outcome in outcomes if isinstance(outcome, str)], causes
 
 
-def load_images(images: Sequence[RawImage]) -> list[Any]:
-    """Fetches images for an encoder.
+def load_images(images: Sequence[RawImage]) -> Iterator[Any]:
+    """Fetches images for an encoder, a few ahead of it.
 
     Args:
         images: The images.
 
-    Returns:
+    Yields:
         Each as a local path, as bytes or as a PIL image.
     """
-    with ThreadPoolExecutor() as pool:
-        return list(pool.map(lambda image: image.load(), unpacked(images)))
+    with ThreadPoolExecutor(_FETCHED_AHEAD) as pool:
+        yield from map_ahead(pool, lambda image: image.load(), unpacked(images), _FETCHED_AHEAD)
 
 
 def texts_where(test: Callable[[Sequence[str]], list[bool]], texts: Sequence[str]) -> list[int]:

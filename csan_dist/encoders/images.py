@@ -4,13 +4,14 @@ import io
 import os
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
 import pillow_heif
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
+from csan_dist.encoders.jpeg import without_pixels
 from data_loaders.common.errors import UserError, first_line
 from data_loaders.common.storage import Address
 
@@ -18,36 +19,47 @@ pillow_heif.register_heif_opener(thumbnails=False)
 
 # Pillow knows more formats, and hands some of them (EPS) to outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "PPM")
+_BYTES = (bytes, bytearray, memoryview)
 
 Picture = Address | bytes | Image.Image
 """An image in any form: a local file in one of `FORMATS`, such a file's bytes, or a PIL image."""
 
 
-def read_image(picture: Picture, name: str | None = None) -> Image.Image:
+def read_image(picture: Picture, name: str | None = None, *, least_side: int | None = None) -> Image.Image:
     """Decodes an image.
 
     Args:
         picture: The image.
         name: What messages call it. By default that is its path.
+        least_side: If given, a JPEG is decoded at a half, a quarter or an eighth of its size, as far as both its
+            sides keep this many pixels. That is several times as fast.
 
     Returns:
         The image, upright and in 8-bit RGB, with transparent parts on white.
     """
     with _opened(picture, name) as image:
+        if least_side and image is not picture:
+            image.draft(None, (least_side, least_side))
         return _as_seen(image)
 
 
 def check_image(picture: Picture, name: str | None = None) -> None:
-    """Refuses an image that `read_image` could not read. It is decoded whole, since only that finds a cut-off one.
+    """Refuses an image that `read_image` could not read.
+
+    A sound JPEG is recognised without decoding its pixels. Any other image is decoded, as only that finds damage.
 
     Args:
         picture: The image.
         name: What messages call it. By default that is its path.
     """
     with _opened(picture, name) as image:
-        if image is not picture:
-            image.draft(None, (1, 1))  # JPEG then decodes at an eighth of the size, which is quicker.
-        _as_seen(image)
+        if not isinstance(picture, Image.Image) and image.format in ("JPEG", "MPO"):
+            content = bytes(picture) if isinstance(picture, _BYTES) else Path(picture).expanduser().read_bytes()
+            if hollow := without_pixels(content):
+                with suppress(UserError):
+                    read_image(hollow, least_side=1)
+                    return
+    read_image(picture, name, least_side=1)
 
 
 @contextmanager
@@ -55,7 +67,7 @@ def _opened(picture: Picture, name: str | None) -> Iterator[Image.Image]:
     source: Image.Image | io.BytesIO | Path
     if isinstance(picture, Image.Image):
         source, name = picture, name or "that was given"
-    elif isinstance(picture, bytes | bytearray | memoryview):
+    elif isinstance(picture, _BYTES):
         source, name = io.BytesIO(picture), name or "that was given as bytes"
     else:
         source = Path(picture).expanduser()

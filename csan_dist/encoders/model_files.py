@@ -2,8 +2,9 @@
 
 import hashlib
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import get_cached_repo_tree, snapshot_download
 from huggingface_hub.errors import CachedRepoTreeNotFoundError
@@ -35,20 +36,36 @@ def locate_model(name: str, revision: str | None) -> tuple[Path, str, str]:
     if folder.is_absolute() or name.startswith("."):
         raise UserError(f"There is no encoder folder at {folder}.")
     name, _, asked = name.partition("@")
-    download = partial(snapshot_download, name, allow_patterns=list(MODEL_FILES), ignore_patterns=list(OTHER_RUNTIMES))
-    if revision:
+    if revision and (downloaded := local_files(name, revision)):
         # A recorded commit never changes, so a query need not tell the Hub that it is being made.
-        with suppress(OSError, ValueError, CachedRepoTreeNotFoundError):
-            # This raises unless the commit's list of files is cached, without which half a download looks complete.
-            get_cached_repo_tree(name, revision=revision)
-            return Path(download(revision=revision, local_files_only=True)), name, revision
+        return downloaded, name, revision
     try:
-        snapshot = download(revision=revision or asked or None)
+        snapshot = _download(name, revision=revision or asked or None)
     except Exception as error:  # A proxy's and the transfer client's errors have no common type.
         raise UserError(
             f"The encoder {name!r} is not a folder, and could not be fetched from huggingface.co.\n{first_line(error)}"
         ) from None
     return Path(snapshot), name, Path(snapshot).name
+
+
+def local_files(name: str, revision: str) -> Path | None:
+    """The folder of a recorded model, if all its files are on this machine. Nothing is downloaded.
+
+    Args:
+        name: The name that `locate_model` returned.
+        revision: The revision that it returned.
+    """
+    if Path(name).is_dir():
+        return Path(name)
+    with suppress(OSError, ValueError, CachedRepoTreeNotFoundError):
+        # This raises unless the commit's list of files is cached, without which half a download looks complete.
+        get_cached_repo_tree(name, revision=revision)
+        return Path(_download(name, revision=revision, local_files_only=True))
+    return None
+
+
+def _download(name: str, **options: Any) -> str:
+    return snapshot_download(name, allow_patterns=list(MODEL_FILES), ignore_patterns=list(OTHER_RUNTIMES), **options)
 
 
 def check_unchanged(folder: Path, recorded: str) -> None:
@@ -68,8 +85,15 @@ def checksum(folder: Path) -> str:
     Args:
         folder: A model's folder, or one of its subfolders.
     """
+    paths = sorted(path for pattern in MODEL_FILES for path in folder.glob(pattern) if path.name[0] != ".")
     digest = hashlib.sha256()
-    for path in sorted(path for pattern in MODEL_FILES for path in folder.glob(pattern) if path.name[0] != "."):
-        with path.open("rb") as file:
-            digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+    for path in paths:
+        digest.update(path.name.encode() + _file_digest(path, path.stat().st_ctime_ns, path.stat().st_size))
     return f"sha256:{digest.hexdigest()}"
+
+
+@lru_cache
+def _file_digest(path: Path, changed: int, size: int) -> bytes:
+    """One job asks several times for the same weights. The last two arguments tell a changed file from the old."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

@@ -1,58 +1,48 @@
 """Encodes chunks on Ray workers. Only the driver writes, so workers need the images and no access to the output."""
 
-from collections.abc import Generator, Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
 from contextlib import closing
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from csan_dist.encoders import Encoder, load_encoder
-from csan_dist.encoders.chunks import Chunk, encode_rows
+from csan_dist.encoders.chunks import Chunk
 from csan_dist.runtime.devices import Device
 from csan_dist.runtime.fan_out import fan_out
 from csan_dist.runtime.placement import Placement, placed
+from csan_dist.runtime.session import ray_session
 from data_loaders.common.errors import UserError
 from data_loaders.datasets.items import Modality
 
-Records = Mapping[Modality, Mapping[str, Any]]
+if TYPE_CHECKING:
+    from csan_dist.encoders.extraction import ChunkEncoder, Encoded
 
 
 def encode_on_ray(
-    chunks: Sequence[Chunk], records: Records, workers: int, device: Device = "auto"
-) -> Generator[tuple[Chunk, np.ndarray], None, None]:
+    chunks: Sequence[Chunk], encode: ChunkEncoder, workers: int, device: Device
+) -> Generator[tuple[Chunk, Encoded], None, None]:
     """Encodes chunks side by side. Closing the generator ends the workers.
 
     Args:
-        chunks: What to encode, one modality after the other.
-        records: The record of each modality's encoder.
+        chunks: What to encode.
+        encode: Each worker gets a copy, which keeps its encoders from chunk to chunk.
         workers: The number of workers. They share out the CPUs of their nodes.
         device: What the workers compute on.
 
     Yields:
-        Each chunk with its features, as soon as it is done.
+        Each chunk with its outcome, as soon as it is done.
     """
-    with placed((workers, workers), device) as placement:
-        encode = _ChunkEncoder(records, placement)
-        rows = [(chunk.modality, chunk.items) for chunk in chunks]
-        with closing(fan_out(encode, rows, placement.sharing_all_cpus())) as results:
-            for index, features in results:
-                yield chunks[index], features
+    with ray_session(), placed((workers, workers), device) as placement:
+        rows = [(chunk.modality, chunk.entries) for chunk in chunks]
+        with closing(fan_out(partial(_on_worker, encode, placement), rows, placement.sharing_all_cpus())) as results:
+            for index, outcome in results:
+                yield chunks[index], outcome
 
 
-class _ChunkEncoder:
-    """Keeps a worker's encoder loaded from chunk to chunk."""
-
-    def __init__(self, records: Records, placement: Placement) -> None:
-        self._records, self._placement = records, placement
-        self._loaded: dict[Modality, Encoder] = {}
-
-    def __call__(self, chunk: tuple[Modality, Sequence[Sequence[Any]]]) -> np.ndarray:
-        modality, items = chunk
-        try:
-            if modality not in self._loaded:
-                self._loaded.clear()  # Chunks come a modality at a time, so one model in memory is enough.
-                self._loaded[modality] = load_encoder(self._records[modality], self._placement.worker_device())
-            return encode_rows(self._loaded[modality], items)
-        except UserError as error:
-            # The driver could read these files, so the message must say who could not.
-            raise UserError(f"On a Ray worker: {error}") from None
+def _on_worker(encode: ChunkEncoder, placement: Placement, chunk: tuple[Modality, Sequence[Any]]) -> Encoded:
+    try:
+        return encode(*chunk, placement.worker_device())
+    except UserError as error:
+        # The driver could read these files, so the message must say who could not.
+        raise UserError(f"On a Ray worker: {error}") from None

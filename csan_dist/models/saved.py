@@ -13,7 +13,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from csan_dist.encoders import Encoder, load_encoder
+from csan_dist.encoders import Encoder, Precision, load_encoder
 from csan_dist.methods import get_method
 from csan_dist.methods.base import Embedder
 from csan_dist.methods.settings import Settings, Shape
@@ -147,14 +147,20 @@ class RetrievalModel:
             raise UserError(f"The {modality} features are far larger than those that the model was trained on.")
         return vectors
 
-    def encoder(self, modality: Modality) -> Encoder:
-        """Loads the encoder that turns a raw image or text into this model's features, on the model's device."""
+    def encoder(self, modality: Modality, *, precision: Precision = "auto", job_size: int | None = None) -> Encoder:
+        """Loads the encoder that turns a raw image or text into this model's features, on the model's device.
+
+        Args:
+            modality: "image" or "text".
+            precision: "auto" for the fast path, or "float32" for the reference.
+            job_size: How many items will be encoded in all. By default the encoder is set up for queries.
+        """
         if modality not in self.card.encoders:
             raise UserError(
                 f"The model learnt from ready-made {modality} features, so it has no encoder for a raw {modality}.\n"
                 "Give features or an id, or train on a dataset from `csan extract`."
             )
-        return load_encoder(self.card.encoders[modality], self.device)
+        return load_encoder(self.card.encoders[modality], self.device, precision=precision, job_size=job_size)
 
     def check_fits(self, dataset: Dataset) -> None:
         """Refuses features of another width, or from another encoder, than the model learnt from."""

@@ -49,6 +49,8 @@ class Items:
     """Further columns to keep, with a value per item: strings, or an Arrow array of any type."""
     encoders: Mapping[str, Any] = field(default_factory=dict)
     """Per modality, what made its features. Copied into the manifest, and from there into models."""
+    precisions: Mapping[str, str] = field(default_factory=dict)
+    """Per modality, the precision in which its encoder ran."""
     notes: Sequence[str] = ()
     """What was decided on the user's behalf."""
     origins: Mapping[str, Where] = field(default_factory=dict)

@@ -43,7 +43,7 @@ class Split(BaseModel, frozen=True):
 
 
 class Manifest(BaseModel, frozen=True):
-    """What a dataset holds. A manifest of format 1 lacks the last three fields, whose defaults describe it."""
+    """What a dataset holds. A manifest of format 1 lacks the last four fields, whose defaults describe it."""
 
     kind: Literal["dataset"] = "dataset"
     """Tells a dataset from the other stored folders."""
@@ -69,6 +69,8 @@ class Manifest(BaseModel, frozen=True):
     """The modalities of which some item has several vectors, so that the shards hold each beside the pooled one."""
     split_from: list[str] = []
     """The fingerprints of the datasets that this one was split anew from, the earliest first."""
+    precisions: dict[str, str] = {}
+    """Per modality, the precision in which its encoder ran. Features of any precision serve the same model."""
 
     @property
     def fingerprint(self) -> str:

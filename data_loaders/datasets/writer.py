@@ -72,6 +72,7 @@ def write_dataset(
             multi_label=rows.multi_label,
             splits={name: writer.close() for name, writer in writers.items()},
             encoders=dict(items.encoders),
+            precisions=dict(items.precisions),
             notes=[*items.notes, *rows.notes, *rows.overlap.notes()],
             counted=rows.counted,
             pooled=rows.pooled,

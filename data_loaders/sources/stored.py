@@ -31,6 +31,7 @@ def stored_items(dataset: Dataset) -> Items:
         splits=np.array(dataset.column("split")),
         extras=extras,
         encoders=manifest.encoders,
+        precisions=manifest.precisions,
         counts={modality: np.concatenate([part.counts for part in vectors[modality]]) for modality in manifest.counted},
         split_from=list(dict.fromkeys([*manifest.split_from, manifest.fingerprint])),
     )

@@ -16,7 +16,7 @@ def rows_of(dataset):
 
 
 def test_ray_workers_give_the_same_dataset(tiny_models, caption_table, tmp_path, monkeypatch):
-    monkeypatch.setattr(chunks, "CHUNK_ROWS", 8)
+    monkeypatch.setattr(chunks, "CHUNK_ROWS", {"image": 8, "text": 8})
     run = partial(
         extract, caption_table, image_encoder=str(tiny_models / "vit"), text_encoder=str(tiny_models / "bert")
     )

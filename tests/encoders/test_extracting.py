@@ -14,12 +14,11 @@ from typer.testing import CliRunner
 from csan_dist import UserError, extract, import_dataset
 from csan_dist.cli.app import app
 from csan_dist.encoders import chunks, load_encoder
-from csan_dist.encoders.pretrained import ImageEncoder
 
 
 @pytest.fixture
 def run(tiny_models, caption_table, monkeypatch):
-    monkeypatch.setattr(chunks, "CHUNK_ROWS", 8)
+    monkeypatch.setattr(chunks, "CHUNK_ROWS", {"image": 8, "text": 8})
     return partial(
         extract, caption_table, image_encoder=str(tiny_models / "vit"), text_encoder=str(tiny_models / "bert")
     )
@@ -34,7 +33,7 @@ def test_captions_are_pooled_as_the_manifest_records(tiny_models, caption_table,
     result = CliRunner().invoke(app, ["extract", str(caption_table), "--out", str(tmp_path / "out"), *models, "--json"])
     summary = json.loads(result.stdout)
     assert summary["splits"] == {"train": 24, "val": 3, "test": 3}
-    assert "60/60" in result.stderr
+    assert "30/30 images" in result.stderr
 
     rows = rows_of(tmp_path / "out")
     images, texts = (load_encoder(summary["encoders"][modality]) for modality in ("image", "text"))
@@ -117,14 +116,13 @@ def test_bad_images_are_named_before_any_encoder_is_loaded(run, caption_table, t
 def test_an_interrupted_run_resumes_and_redoes_only_what_changed(run, tmp_path, monkeypatch):
     encoded = []
 
-    def encode(self, paths, real=ImageEncoder.encode):
-        if len(paths) > 1:
-            encoded.append(paths)
-            if len(encoded) == 3:
-                raise KeyboardInterrupt
-        return real(self, paths)
+    def load_images(images, real=chunks.load_images):
+        encoded.append([image.path for image in images])
+        if len(encoded) == 3:
+            raise KeyboardInterrupt
+        return real(images)
 
-    monkeypatch.setattr(ImageEncoder, "encode", encode)
+    monkeypatch.setattr(chunks, "load_images", load_images)
     with pytest.raises(KeyboardInterrupt):
         run(tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -8,21 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from csan_dist.encoders.engines import Engine, Inputs
 from csan_dist.encoders.model_files import locate_model
 from csan_dist.encoders.pretrained.layers import load_layer
 from csan_dist.encoders.pretrained.pooling import pool
 from csan_dist.encoders.pretrained.sentence_files import SentenceSettings, read_sentence_settings
+from csan_dist.encoders.pretrained.tokens import POOLING_MASK
+from csan_dist.encoders.pretrained.torch_engine import TorchEngine
 from csan_dist.encoders.pretrained.tower import Tower, loading
-from csan_dist.encoders.vectors import unit_rows
 from data_loaders.common.errors import UserError
-
-Inputs = Mapping[str, torch.Tensor]
-"""A batch as tensors, which `prepare` makes and `forward` takes."""
-
-BATCH_ROWS = {"cpu": 16, "cuda": 64}
-"""The items that `encode` takes at once. A GPU needs more of them than a CPU to be kept busy."""
-POOLING_MASK = "pooling_mask"
-"""The input that says which tokens are pooled, where those are not all that the model attends to."""
 
 
 class PretrainedEncoder(torch.nn.Module, ABC):
@@ -40,13 +34,18 @@ class PretrainedEncoder(torch.nn.Module, ABC):
 
     Attributes:
         record: The given record, with every choice settled.
+        precision: Always "float32", the reference.
+        folder: The model's files.
         tower: The transformers model.
         layers: What is applied to the pooled vector.
     """
 
+    precision = "float32"
+
     def __init__(self, record: Mapping[str, Any], device: torch.device) -> None:
         super().__init__()
         folder, name, revision = locate_model(record["name"], record.get("revision"))
+        self.folder = folder
         self.record: dict[str, Any] = {**record, "name": name, "revision": revision}
         is_stored = "revision" in record and "pooling" in record
         settings = None if is_stored else read_sentence_settings(folder, name)
@@ -75,23 +74,34 @@ class PretrainedEncoder(torch.nn.Module, ABC):
         Returns:
             Vectors of unit length, of shape (items, width), on this module's device.
         """
-        return torch.nn.functional.normalize(self._unscaled(inputs))
+        return torch.nn.functional.normalize(self.unscaled(inputs))
 
-    @abstractmethod
-    def encode(self, items: Sequence[Any]) -> np.ndarray:
+    def unscaled(self, inputs: Inputs) -> torch.Tensor:
+        """Like `forward`, before the vectors are scaled to unit length."""
+        on_device = {name: value.to(self.device) for name, value in inputs.items()}
+        mask = on_device.pop(POOLING_MASK, on_device.get("attention_mask"))
+        return self.layers(pool(self.tower(**on_device), mask, self.record["pooling"]))
+
+    def encode(self, items: Iterable[Any], engine: Engine | None = None) -> np.ndarray:
         """Encodes any number of items, in batches, without gradients or dropout.
 
         Args:
             items: Texts; or images, as paths, bytes or PIL images.
+            engine: What runs the model. By default this module does, in float32.
 
         Returns:
             A float32 row of unit length for each. It is zero for a text whose words are all unknown tokens.
         """
+        return self._encode(items, engine or TorchEngine(self))
 
     @property
     def device(self) -> torch.device:
         """Where the weights are."""
         return next(self.parameters()).device
+
+    @abstractmethod
+    def _encode(self, items: Iterable[Any], engine: Engine) -> np.ndarray:
+        """Forms batches of this modality, and hands them to the engine."""
 
     @abstractmethod
     def _load_preprocessor(self, folder: Path) -> None:
@@ -112,19 +122,3 @@ class PretrainedEncoder(torch.nn.Module, ABC):
             choices["layers"] = settings.layers
         for key, value in choices.items():
             self.record.setdefault(key, value)
-
-    def _unscaled(self, inputs: Inputs) -> torch.Tensor:
-        on_device = {name: value.to(self.device) for name, value in inputs.items()}
-        mask = on_device.pop(POOLING_MASK, on_device.get("attention_mask"))
-        return self.layers(pool(self.tower(**on_device), mask, self.record["pooling"]))
-
-    @torch.no_grad()
-    def _encode_batches(self, batches: Iterable[Inputs]) -> np.ndarray:
-        modes = {module: module.training for module in self.modules()}
-        self.eval()
-        try:
-            # Scaled by NumPy and not by `forward`, which rounds differently: fingerprints depend on the last bit.
-            return np.concatenate([unit_rows(self._unscaled(batch).cpu().numpy()) for batch in batches])
-        finally:
-            for module, was_training in modes.items():
-                module.training = was_training

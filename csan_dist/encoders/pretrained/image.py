@@ -1,6 +1,7 @@
 """A pretrained encoder of images."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,18 +11,30 @@ import numpy as np
 import torch
 import transformers
 
+from csan_dist.encoders.engines import Engine, Inputs
 from csan_dist.encoders.images import Picture, read_image
-from csan_dist.encoders.pretrained.base import BATCH_ROWS, Inputs, PretrainedEncoder
+from csan_dist.encoders.pretrained.base import PretrainedEncoder
 from csan_dist.encoders.pretrained.sentence_files import SentenceSettings
+from csan_dist.encoders.threads import map_ahead
 from data_loaders.common.errors import UserError
 
 # A processor that scales the shorter side to a fixed length would blow a thin image up to gigabytes, and then keep only
 # its middle. Such an image is first cut to this ratio of its sides, which is beyond any panorama's.
 MAX_ASPECT_RATIO = 20
+# A JPEG is decoded a little larger than the model's input, so that the processor's own filter still does the last step.
+# This also covers the processors that scale an image up by 8/7 before they crop it.
+_DECODING_MARGIN = 1.25
+_BATCHES_AHEAD = 2
 
 
 class ImageEncoder(PretrainedEncoder):
-    """A vision model, or the image tower of a dual encoder. Its items are paths, bytes or PIL images."""
+    """A vision model, or the image tower of a dual encoder. Its items are paths, bytes or PIL images.
+
+    Attributes:
+        decodes_small: Whether a large JPEG is decoded at only the size that the model needs. The fast path sets it.
+    """
+
+    decodes_small = False
 
     def prepare(self, items: Sequence[Picture]) -> Inputs:
         """See `PretrainedEncoder.prepare`."""
@@ -30,11 +43,12 @@ class ImageEncoder(PretrainedEncoder):
             raise UserError(f"The encoder {self.record['name']} leaves images in sizes that cannot share a batch.")
         return _joined(images)
 
-    def encode(self, items: Sequence[Picture]) -> np.ndarray:
-        """See `PretrainedEncoder.encode`."""
+    def _encode(self, items: Iterable[Picture], engine: Engine) -> np.ndarray:
         # Later images are decoded while the model works on earlier ones.
-        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-            return self._encode_batches(self._batches(threads.map(self._prepare_one, items)))
+        cores = torch.get_num_threads()
+        with ThreadPoolExecutor(cores) as threads:
+            prepared = map_ahead(threads, self._prepare_one, items, _BATCHES_AHEAD * max(engine.batch_rows, cores))
+            return engine.run(_batches(prepared, engine.batch_rows))
 
     def _load_preprocessor(self, folder: Path) -> None:
         # Pillow is used even where torchvision is installed, because the two resize differently.
@@ -48,17 +62,27 @@ class ImageEncoder(PretrainedEncoder):
         return {"pooling": "model" if self.tower.has_trained_pooler else "first"}
 
     def _prepare_one(self, picture: Picture) -> Inputs:
-        image, size = read_image(picture), getattr(self._processor, "size", None) or {}
+        image = read_image(picture, least_side=self._least_side())
+        size = getattr(self._processor, "size", None) or {}
         if size.get("shortest_edge") and not size.get("longest_edge"):
             left, top = (max(0, side - MAX_ASPECT_RATIO * min(image.size)) // 2 for side in image.size)
             image = image.crop((left, top, image.width - left, image.height - top))
         return self._processor(images=image, return_tensors="pt")
 
-    def _batches(self, images: Iterable[Inputs]) -> Iterator[Inputs]:
-        """Some processors keep an image's proportions, so only neighbours of one size share a batch."""
-        for _, same_size in itertools.groupby(images, key=_size):
-            while batch := list(itertools.islice(same_size, BATCH_ROWS[self.device.type])):
-                yield _joined(batch)
+    def _least_side(self) -> int | None:
+        """How small a JPEG may be decoded without the processor noticing, if that is known."""
+        size = getattr(self._processor, "size", None) or {}
+        sides = [size.get(key) or 0 for key in ("height", "width", "shortest_edge", "longest_edge")]
+        if not (self.decodes_small and any(sides) and getattr(self._processor, "do_resize", False)):
+            return None
+        return math.ceil(max(sides) * _DECODING_MARGIN)
+
+
+def _batches(images: Iterable[Inputs], rows: int) -> Iterator[Inputs]:
+    """Some processors keep an image's proportions, so only neighbours of one size share a batch."""
+    for _, same_size in itertools.groupby(images, key=_size):
+        while batch := list(itertools.islice(same_size, rows)):
+            yield _joined(batch)
 
 
 def _size(image: Inputs) -> torch.Size:
