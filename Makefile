@@ -8,7 +8,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[extract,faiss,kapc,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[extract,faiss,kapc,serve,dev]'
 	touch $@
 
 demo: install

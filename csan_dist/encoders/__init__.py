@@ -89,11 +89,10 @@ def load_encoder(
         return BagOfWords(record["vocabulary"], splits_unspaced=record.get("splits_unspaced", False))
     device = device or local_device("auto")
     with needs_extra("extract"):
-        from csan_dist.encoders.fast.cache import Conversion
-        from csan_dist.encoders.fast.queries import QueryEncoder
+        from csan_dist.encoders.fast.queries import cached_query_encoder
 
-        if (precision, job_size, device.type) == ("auto", None, "cpu") and Conversion.of(record).tokenizer.exists():
-            return QueryEncoder(record)
+        if (precision, job_size, device.type) == ("auto", None, "cpu") and (cached := cached_query_encoder(record)):
+            return cached
         from csan_dist.encoders.fast.encoder import FastEncoder
         from csan_dist.encoders.pretrained import ImageEncoder, TextEncoder
     reference = (ImageEncoder if record["modality"] == "image" else TextEncoder)(record, device)

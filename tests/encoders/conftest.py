@@ -2,6 +2,7 @@
 
 import csv
 import io
+import shutil
 
 import numpy as np
 import pytest
@@ -72,3 +73,20 @@ def caption_table(tmp_path):
     with (tmp_path / "captions.csv").open("w", newline="") as file:
         csv.writer(file).writerows([["image", "text", "label"], *rng.permutation(rows)])
     return tmp_path / "captions.csv"
+
+
+@pytest.fixture(scope="session")
+def convertible_models(tiny_models, tmp_path_factory):
+    """Models with a million weights, nearly all of them unused rows of the vocabulary, and with distinct vectors."""
+    root = tmp_path_factory.mktemp("convertible")
+    torch.manual_seed(0)
+    layers = LAYERS | {"hidden_size": 64, "intermediate_size": 128}
+    text = TEXT | layers | {"vocab_size": 20_000, "bos_token_id": 2, "eos_token_id": 3}
+    models = {
+        "dual": ("siglip", transformers.SiglipConfig(text_config=text, vision_config=VISION | layers)),
+        "sentences": ("bert", transformers.BertConfig(**text)),
+    }
+    for name, (like, config) in models.items():
+        shutil.copytree(tiny_models / like, root / name)
+        transformers.AutoModel.from_config(config).save_pretrained(root / name)
+    return root

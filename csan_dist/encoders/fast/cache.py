@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import logging
 import os
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +14,8 @@ import platformdirs
 from filelock import BaseFileLock, FileLock
 
 from csan_dist.encoders.fast.processor import weight_bits
+
+logger = logging.getLogger(__name__)
 
 # Raise this when a change to the conversion makes the stored models unfit.
 _VERSION = 1
@@ -38,6 +42,15 @@ class Conversion:
         key = hashlib.sha256(json.dumps([_VERSION, weight_bits(), described], sort_keys=True).encode()).hexdigest()
         root = Path(os.environ.get("CSAN_CACHE") or platformdirs.user_cache_dir("csan-dist")).expanduser()
         return cls(root / "encoders" / key)
+
+    def discard(self, cause: Exception) -> None:
+        """Removes an entry that cannot be loaded, so that it is made anew.
+
+        Args:
+            cause: What loading it raised.
+        """
+        logger.warning("Removing the converted encoder in %s, which cannot be loaded: %s", self.folder, cause)
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     @property
     def lock(self) -> BaseFileLock:

@@ -16,6 +16,7 @@ from csan_dist.encoders.fast.fidelity import is_faithful
 from csan_dist.encoders.fast.processor import has_bfloat16
 from csan_dist.encoders.pretrained import ImageEncoder, PretrainedEncoder
 from csan_dist.encoders.pretrained.torch_engine import TorchEngine
+from data_loaders.common.errors import needs_extra
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +60,8 @@ class FastEncoder:
             first = list(itertools.islice(rest, _CHECKED_AMONG))
             items = itertools.chain(first, rest)
             if sample := self._sample_of(first):
-                self._engine = self._choose(sample, job_size)
+                with needs_extra("extract"):
+                    self._engine = self._choose(sample, job_size)
         return self._reference.encode(items, self._engine)
 
     def unreadable(self, texts: Sequence[str]) -> list[bool]:
@@ -97,9 +99,8 @@ class FastEncoder:
         device = self._reference.device
         if device.type == "cpu":
             conversion = Conversion.of(self.record)
-            repaying = (
-                CONVERSION_OPERATIONS["bfloat16" if has_bfloat16(device) else "float32"] * torch.get_num_threads()
-            )
+            otherwise = "bfloat16" if has_bfloat16(device) else "float32"
+            repaying = CONVERSION_OPERATIONS[otherwise] * torch.get_num_threads()
             if linear_operations >= repaying and not conversion.folder.exists():
                 from csan_dist.encoders.fast.converting import convert_into_cache
 
@@ -107,7 +108,10 @@ class FastEncoder:
             if conversion.model.exists():
                 from csan_dist.encoders.fast.onnx_runtime import Int8Engine
 
-                yield Int8Engine(conversion.model, for_queries=self._job_size is None)
+                try:
+                    yield Int8Engine(conversion.model, for_queries=self._job_size is None)
+                except Exception as error:  # The runtime's errors have no common type.
+                    conversion.discard(error)
         if is_small:
             return
         if has_bfloat16(device):

@@ -15,6 +15,8 @@ from csan_dist.encoders.fast.cache import Conversion
 from csan_dist.encoders.texts import batches_of_one_length
 
 if TYPE_CHECKING:
+    from tokenizers import Encoding
+
     from csan_dist.encoders.pretrained.tokens import Tokens
 
 LEAST_WEIGHT_BYTES = 4_000_000
@@ -40,9 +42,9 @@ class QueryEncoder:
 
         conversion = Conversion.of(record)
         self.record = dict(record)
+        self._engine = Int8Engine(conversion.model, for_queries=True)
         self._tokenizer = Tokenizer.from_file(str(conversion.tokenizer))
         self._unusual_ids = set(self._tokenizer.get_added_tokens_decoder())
-        self._engine = Int8Engine(conversion.model, for_queries=True)
 
     def encode(self, items: Iterable[str]) -> np.ndarray:
         """See `Encoder.encode`."""
@@ -81,6 +83,25 @@ class QueryEncoder:
         folder, name, _ = locate_model(self.record["name"], self.record["revision"])
         with loading(name):
             return Tokens(folder, self.record)
+
+
+def cached_query_encoder(record: Mapping[str, Any]) -> QueryEncoder | None:
+    """Loads a text encoder from the cache alone.
+
+    Args:
+        record: Any encoder's record.
+
+    Returns:
+        None unless the cache has a conversion that is fit for queries.
+    """
+    conversion = Conversion.of(record)
+    if not conversion.tokenizer.exists():
+        return None
+    try:
+        return QueryEncoder(record)
+    except Exception as error:  # The tokenizers library raises a plain Exception for a damaged file.
+        conversion.discard(error)
+        return None
 
 
 def prepare_for_queries(record: Mapping[str, Any] | None, *, in_background: bool = False) -> None:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,8 @@ MAX_ASPECT_RATIO = 20
 # This also covers the processors that scale an image up by 8/7 before they crop it.
 _DECODING_MARGIN = 1.25
 _BATCHES_AHEAD = 2
+
+_Arrays = Mapping[str, np.ndarray]
 
 
 class ImageEncoder(PretrainedEncoder):
@@ -61,13 +63,14 @@ class ImageEncoder(PretrainedEncoder):
     def _choices(self, settings: SentenceSettings) -> dict[str, Any]:
         return {"pooling": "model" if self.tower.has_trained_pooler else "first"}
 
-    def _prepare_one(self, picture: Picture) -> Inputs:
+    def _prepare_one(self, picture: Picture) -> _Arrays:
         image = read_image(picture, least_side=self._least_side())
         size = getattr(self._processor, "size", None) or {}
         if size.get("shortest_edge") and not size.get("longest_edge"):
             left, top = (max(0, side - MAX_ASPECT_RATIO * min(image.size)) // 2 for side in image.size)
             image = image.crop((left, top, image.width - left, image.height - top))
-        return self._processor(images=image, return_tensors="pt")
+        # Not tensors: torch would start threads of its own to copy them, which take the cores from the model.
+        return self._processor(images=image, return_tensors="np")
 
     def _least_side(self) -> int | None:
         """How small a JPEG may be decoded without the processor noticing, if that is known."""
@@ -78,16 +81,16 @@ class ImageEncoder(PretrainedEncoder):
         return math.ceil(max(sides) * _DECODING_MARGIN)
 
 
-def _batches(images: Iterable[Inputs], rows: int) -> Iterator[Inputs]:
+def _batches(images: Iterable[_Arrays], rows: int) -> Iterator[Inputs]:
     """Some processors keep an image's proportions, so only neighbours of one size share a batch."""
     for _, same_size in itertools.groupby(images, key=_size):
         while batch := list(itertools.islice(same_size, rows)):
             yield _joined(batch)
 
 
-def _size(image: Inputs) -> torch.Size:
+def _size(image: _Arrays) -> tuple[int, ...]:
     return image["pixel_values"].shape
 
 
-def _joined(images: list[Inputs]) -> Inputs:
-    return {name: torch.cat([image[name] for image in images]) for name in images[0]}
+def _joined(images: list[_Arrays]) -> Inputs:
+    return {name: torch.from_numpy(np.concatenate([image[name] for image in images])) for name in images[0]}
