@@ -26,6 +26,8 @@ def on_generated_data(scratch: Path) -> Tables:
         "epochs": lambda: module("epochs").main(scratch),
         "import": lambda: module("data_import").main(scratch),
         "raw-reading": lambda: module("raw_reading").main(scratch),
+        "updates": lambda: module("updates").main(scratch),
+        "serving-updates": lambda: module("serving_updates").main(scratch),
         "interfaces": lambda: module("interfaces").main(scratch),
     }
 
@@ -54,6 +56,7 @@ def on_real_data(data: Path, extracted_pascal: Path | None, scratch: Path) -> Ta
         "commands": lambda: module("commands").main(first("Wikipedia"), scratch),
         "extraction": lambda: module("extraction").main(data / "pascal/captions.csv", scratch),
         "search": lambda: module("search").main(first("Corel5k"), first("Pascal"), scratch),
+        "serving": lambda: module("serving").main(data / "pascal/captions.csv", scratch),
         "tuning": lambda: module("tuning").main(first("Wikipedia"), first("Corel5k"), scratch),
         "campaigns": lambda: module("tuning").from_the_default(all_sets(), scratch),
         "closed-forms": lambda: module("closed_forms").main(scratch, first("Corel5k")),
