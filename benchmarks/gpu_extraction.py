@@ -31,7 +31,8 @@ def measure(device: torch.device, scratch: Path) -> Iterator[Result]:
     """Loading is not timed. Reading, decoding, tokenising and the copies to and from the device are."""
     folder, counts = scratch / "gpu-towers", _ITEMS[device.type]
     _save_random_siglip(folder, {} if device.type == "cuda" else _SMALL_TOWER)
-    inputs = {"image": _photos(scratch / "gpu-photos", counts["image"]), "text": _captions(counts["text"])}
+    photos, captions = _photos(scratch / "gpu-photos", counts["image"]), _captions(counts["text"])
+    inputs: dict[str, Sequence[Any]] = {"image": photos, "text": captions}
     for modality, items in inputs.items():
         encoder = load_encoder({"name": str(folder), "modality": modality}, device)
         plain = plain_encoder(folder, modality, device)

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from csan_dist.api.compare import compare as compare
     from csan_dist.api.contact_sheet import contact_sheet as contact_sheet
     from csan_dist.api.evaluate import evaluate as evaluate
+    from csan_dist.api.export import export as export
     from csan_dist.api.extract import extract as extract
     from csan_dist.api.import_dataset import import_dataset as import_dataset
     from csan_dist.api.inspect_dataset import inspect_dataset as inspect_dataset
@@ -29,6 +30,7 @@ _HOMES = {
     "UserError": "data_loaders.common.errors",
     "cluster_images": "csan_dist.api.cluster_images",
     "evaluate": "csan_dist.api.evaluate",
+    "export": "csan_dist.api.export",
     "extract": "csan_dist.api.extract",
     "import_dataset": "csan_dist.api.import_dataset",
     "inspect_dataset": "csan_dist.api.inspect_dataset",

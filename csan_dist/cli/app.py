@@ -12,6 +12,7 @@ from csan_dist.cli import (
     cluster_images,
     compare,
     evaluate,
+    export,
     extract,
     import_,
     index,
@@ -46,6 +47,7 @@ app.command("promote")(promote.command)
 app.command("index")(index.command)
 app.command("search")(search.command)
 app.command("serve")(serve.command)
+app.command("export")(export.command)
 app.command("cluster-images")(cluster_images.command)
 app.command("sync")(sync.command)
 

@@ -58,7 +58,7 @@ class HubnessHead(Head):
 
     def vectors(self, embedder: Embedder, parts: Parts, modality: Modality, role: Role) -> Tensor:
         own = super().vectors(embedder, parts, modality, role)
-        extra = own.new_ones(len(own), len(MODALITIES))
+        extra = own.new_ones(own.shape[0], len(MODALITIES))  # In an exported graph, `len` would be a constant.
         extra[:, MODALITIES.index(modality)] = -self.penalty * parts["hubness"]
         return torch.cat([own, extra], dim=1)
 

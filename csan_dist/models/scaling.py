@@ -85,7 +85,7 @@ class Scaler(nn.Module):
 
     def _unit_rows(self, features: Tensor) -> Tensor:
         rows = (features / self.unit).nan_to_num_()  # A division that overflows must spoil no more than its own row.
-        return _set_length_(rows.abs_().sqrt_().copysign_(features) if self._takes_root else rows, 1.0)
+        return _set_length_(rows.abs_().sqrt_().mul_(features.sign()) if self._takes_root else rows, 1.0)
 
     def _copy_flags(self, *_: object) -> None:
         """Reading a buffer at each step would make the host wait for a GPU."""
