@@ -1,9 +1,11 @@
 """Search on 100,000 wide items and a million narrow ones against FAISS's flat index, and `csan search --id`."""
 
+import importlib
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +22,7 @@ from data_loaders.datasets.reader import Dataset
 
 ITEMS = 1_000_000
 WIDE_ITEMS = 100_000
+_LABELS = np.arange(WIDE_ITEMS) * 37 % 100  # Each label has 1% of the items, spread evenly.
 _REPEATS = 15
 
 
@@ -74,7 +77,7 @@ def _wide_index(data: Path, folder: Path) -> np.ndarray:
     images = rows[rng.integers(len(rows), size=WIDE_ITEMS)] * rng.random((WIDE_ITEMS, 1), dtype=np.float32)
     images += rows[rng.integers(len(rows), size=WIDE_ITEMS)]
     RetrievalModel.untrained(dataset.dims, {}).save(Location.of(folder / "model"))
-    np.savez(folder / "images.npz", image=images, label=np.char.mod("%d", np.arange(WIDE_ITEMS) * 37 % 100))
+    np.savez(folder / "images.npz", image=images, label=np.char.mod("%d", _LABELS))
     csan_dist.build_index(folder / "model", folder / "images.npz", folder / "index")
     return rng.permutation(np.unique(np.concatenate(list(dataset.vectors("test", "text"))), axis=0))
 
@@ -87,7 +90,7 @@ def _in_turn(search: Callable[[np.ndarray], object], queries: np.ndarray, count:
 
 
 def wide_rows(data: Path, folder: Path) -> list[list[str]]:
-    """Ours is all of `Index.search`, from features to results. FAISS is given its vectors and its filter ready-made."""
+    """Ours is all of `Index.search`, from features to results. FAISS is given vectors, and filters by a bitmap."""
     import faiss
 
     features = _wide_index(data, folder)
@@ -97,10 +100,8 @@ def wide_rows(data: Path, folder: Path) -> list[list[str]]:
     flat.add(gallery)
     for count, percent in ((1, 100), (16, 100), (1, 50), (1, 20), (1, 1)):
         where = {"label": list(range(percent))} if percent < 100 else None
-        bitmap = np.packbits(np.arange(WIDE_ITEMS) * 37 % 100 < percent, bitorder="little")
-        params = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bitmap)) if where else None
-        theirs = _in_turn(partial(flat.search, k=10, params=params), vectors, count)
-        expected = flat.search(vectors[:count], 10, params=params)[0].ravel()
+        theirs = _in_turn(partial(_flat_search, flat, where), vectors, count)
+        expected = _flat_search(flat, where, vectors[:count]).ravel()
         for name, index in (("opened", plain), ("preloaded", preloaded)):
             search = partial(_search, index, where)
             np.testing.assert_allclose([hit.score for hit in search(features[:count]).results], expected, atol=1e-5)
@@ -109,6 +110,14 @@ def wide_rows(data: Path, folder: Path) -> list[list[str]]:
             shown = f"{ours / theirs:.2f}x ({ours * 1e3:.1f} ms against {theirs * 1e3:.1f} ms)"
             rows.append(harness.target_row(measure, ours / theirs, shown, under=1.25))
     return rows
+
+
+def _flat_search(flat: Any, where: Where | None, vectors: np.ndarray) -> np.ndarray:
+    faiss: Any = importlib.import_module("faiss")  # Its type stubs lack the arguments that it takes.
+    if where is None:
+        return flat.search(vectors, 10)[0]
+    bitmap = np.packbits(np.isin(_LABELS, where["label"]), bitorder="little")
+    return flat.search(vectors, 10, params=faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bitmap)))[0]
 
 
 def _search(index: Index, where: Where | None, features: np.ndarray) -> Results:

@@ -73,7 +73,7 @@ def with_ids(request: Request, version: Version, ids: Sequence[str]) -> Request:
     vectors, items = version.vectors(request.modality), version.items.rows(ids)
     rows = vectors.row_of_item[items]
     if (rows < 0).any():
-        raise UserError(f"The item {ids[rows.argmin()]!r} has no {request.modality} to ask with.")
+        raise UserError(f"The item {ids[int(rows.argmin())]!r} has no {request.modality} to ask with.")
     own_items = items if request.among == request.modality else ()
     asking = as_floats(vectors.take(rows, request.role), version.card.width)
     return replace(with_vectors(request, version, asking), own_items=own_items)
@@ -123,7 +123,7 @@ def _or_error(step: Callable[..., Request], *arguments: object) -> Request | Use
     except Outdated:
         raise
     except UserError as error:
-        return error
+        return UserError(str(error))  # Its traceback would keep an outdated version's vectors in memory.
 
 
 def with_vectors(request: Request, version: Version, vectors: np.ndarray) -> Request:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from csan_dist.searching.card import Changes
 from csan_dist.searching.filters import json_value
@@ -29,8 +30,8 @@ class Differences:
 
     def __init__(self, old: Version, gallery: Gallery) -> None:
         self._old, self._gallery, self._new = old, gallery, ItemTable(gallery.items)
-        row_of = old.items.row_of
-        earlier = np.array([row_of.get(id, -1) for id in self._new.row_of])
+        old_ids = old.items.table["id"].cast(gallery.items["id"].type)
+        earlier = pc.index_in(gallery.items["id"], old_ids).fill_null(-1).to_numpy()
         self._new_rows = np.flatnonzero(earlier >= 0)
         self._old_rows = earlier[self._new_rows]
         self._changed: set[int] = set()
@@ -80,7 +81,11 @@ class Differences:
         )
         if then.equals(now):
             return
-        for position, (old, new) in enumerate(zip(then.to_pylist(), now.to_pylist(), strict=True)):
+        positions = np.arange(len(now))
+        if then.type == now.type == pa.string():  # The usual case, in which Arrow finds the few cells that differ.
+            positions = np.flatnonzero(pc.not_equal(then, now).fill_null(True).to_numpy())
+        cells = (column.take(positions).to_pylist() for column in (then, now))
+        for position, old, new in zip(positions.tolist(), *cells, strict=True):
             if old != new and json_value(old) != json_value(new):
                 self._changed.add(position)
                 if new is None:

@@ -1,9 +1,10 @@
 """Adds items to an index and removes them, by id."""
 
+import posixpath
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -23,10 +24,10 @@ from data_loaders.datasets.items import MODALITIES, Modality
 from data_loaders.sources.label_values import as_text
 from data_loaders.sources.raw.options import NO_COLUMN, RawOptions
 from data_loaders.sources.raw.reader import read_raw
-from data_loaders.sources.raw.templates import columns_in
+from data_loaders.sources.raw.templates import columns_in, is_template
 from data_loaders.sources.table_cells import column_name
 
-NewItems = pd.DataFrame | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+NewItems: TypeAlias = pd.DataFrame | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 """A data frame, or one row as a mapping, or a list of such rows."""
 
 
@@ -74,14 +75,7 @@ def _read_new_items(items: NewItems, indexer: Indexer, source: Source) -> Galler
     names = {column_name(str(name)) for name in frame.columns}
     if any(modality in frame and any(map(_is_vector, frame[modality])) for modality in MODALITIES):
         return _of_features(frame, source.modality)
-
-    def option(given: str | None) -> str | None:
-        return given if given and (given == NO_COLUMN or set(columns_in(given)) <= names) else None
-
-    columns = map(option, (source.image_column, source.text_column, source.label_column))
-    id_column = None if source.id_column == NO_COLUMN else option(source.id_column)
-    options = replace(RawOptions(*columns), id_column=id_column, is_gallery=True)
-    listed = read_raw(frame, replace(options, images=source.images if options.image_column else None))
+    listed = read_raw(frame, _options(source, names))
     if "id" not in listed.cells:
         raise UserError("Each item needs an `id`.")
     gallery = raw_gallery(replace(listed, unlisted=[]), indexer, source.modality)
@@ -89,6 +83,33 @@ def _read_new_items(items: NewItems, indexer: Indexer, source: Source) -> Galler
         causes = [f"{item}: {cause}" for item, cause in gallery.left_out.items()]
         raise UserError("\n".join([*causes, "Nothing was added."]))
     return gallery
+
+
+def _options(source: Source, names: set[str]) -> RawOptions:
+    """The source's column options hold for items that have those columns, and none with the role's own name."""
+
+    def option(role: str, given: str | None) -> str | None:
+        if given == NO_COLUMN:
+            return None if role == "id" else given
+        return given if given and role not in names and set(columns_in(given)) <= names else None
+
+    image = option("image", source.image_column)
+    # A path that the caller gives starts in the working directory, and one from a template where the source's do.
+    root = (source.images or _folder_of(source.address or ".")) if image and is_template(image) else None
+    return RawOptions(
+        image,
+        option("text", source.text_column),
+        option("label", source.label_column),
+        option("id", source.id_column),
+        images=root,
+        is_gallery=True,
+    )
+
+
+def _folder_of(source: str) -> str:
+    """Where the paths of a table start: beside it, or in the source itself if that is a folder."""
+    path, mark, store_options = source.partition("?") if "://" in source else (source, "", "")
+    return (posixpath.dirname(path) if posixpath.splitext(path)[1] else path) + mark + store_options
 
 
 def _edited(old: Version, indexer: Indexer, removed: Sequence[str], new: Gallery | None = None) -> Gallery:
@@ -156,10 +177,12 @@ def _of_features(frame: pd.DataFrame, only: Modality | None) -> Gallery:
     try:
         others = frame.drop(columns=["id", *MODALITIES], errors="ignore")
         columns = {str(name): pa.array(cells, from_pandas=True) for name, cells in others.items()}
-        shown = {name: _as_texts(columns.pop(name)) for name in ("label", "caption", "path") if name in columns}
+        shown: dict[str, pa.Array] = {
+            name: _as_texts(columns.pop(name)) for name in ("label", "caption", "path") if name in columns
+        }
     except pa.ArrowException as error:
         raise UserError(f"The items' columns cannot be stored: {first_line(error)}") from None
-    table = pa.table({"id": [as_text(id) for id in frame["id"]], **shown})
+    table = pa.table({"id": pa.array([as_text(id) for id in frame["id"]])} | shown)
     return Gallery(with_own_columns(table, columns), parts, item_rows)
 
 

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from csan_dist.models.saved import RetrievalModel
-from csan_dist.searching.gallery_items import Gallery, Part, with_own_columns
+from csan_dist.searching.gallery_items import Gallery, Part, label_column, with_own_columns
 from csan_dist.searching.sample_queries import sampled
 from data_loaders.common.errors import UserError
 from data_loaders.common.storage import Address
 from data_loaders.datasets.columns import STRING_COLUMNS
 from data_loaders.datasets.items import MODALITIES, Items, Matrix, Modality, Where, stored_features
-from data_loaders.datasets.labels import Labels
 from data_loaders.datasets.pooling import pool_vectors
 from data_loaders.sources.arrays import Array
 from data_loaders.sources.assembly import assemble
@@ -59,12 +59,10 @@ def _layout(catalog: Catalog) -> Match:
 
 
 def _of_items(items: Items, modality: Modality | None) -> Gallery:
-    columns = {"id": items.ids} | ({"label": _label_column(items.labels)} if items.labels.classes else {})
-    own = {name: pa.array(values) for name, values in items.extras.items()}
-    columns |= {name: own.pop(name) for name in STRING_COLUMNS if name in own and pa.types.is_string(own[name].type)}
+    columns = {"id": items.ids} | ({"label": label_column(items.labels)} if items.labels.classes else {})
     counts = {wanted: items.vector_counts(wanted) for wanted in ([modality] if modality else MODALITIES)}
     return Gallery(
-        with_own_columns(pa.table(columns), own),
+        _table(columns, {name: pa.array(values) for name, values in items.extras.items()}),
         {m: partial(_parts, getattr(items, m), items.where(m), each[each > 0]) for m, each in counts.items()},
         {m: np.flatnonzero(each) for m, each in counts.items() if not each.all()},
         not_indexed={m: partial(_sample, getattr(items, m), items.where(m)) for m in MODALITIES if m not in counts},
@@ -80,7 +78,7 @@ def _sample(matrix: Matrix, where: Where) -> np.ndarray:
 
 
 def _of_array(array: Array, beside: Mapping[str, Array], model: RetrievalModel, modality: Modality | None) -> Gallery:
-    """A row an item, with any ids and labels from the arrays beside it."""
+    """A row an item, with any ids, labels and columns from the arrays beside it."""
     features = array.features()
     rows = features.shape[0]
     if "text_row" in beside and array is beside.get("text"):
@@ -89,16 +87,20 @@ def _of_array(array: Array, beside: Mapping[str, Array], model: RetrievalModel, 
     if ids := beside.get("id", beside.get("ids")):
         columns["id"] = [as_text(value) for value in ids.values().tolist()]
     if labels := beside.get("label", beside.get("labels")):
-        columns["label"] = _label_column(read_labels([labels], [rows])[0])
+        columns["label"] = label_column(read_labels([labels], [rows])[0])
     sizes = {name: len(values) for name, values in columns.items()} | {array.key or "features": rows}
     if set(sizes.values()) != {rows}:
         raise UserError(f"The arrays of {array.path} differ in their rows: {sizes}.")
     parts = partial(_parts, features, features.where, np.ones(rows, np.int64))
-    return Gallery(pa.table(columns), {modality or model.modality_of(features.shape[1]): parts})
+    taken = {"text_row", *(used.key for used in (array, features, ids, labels) if used)}
+    others = [other for other in beside.values() if other.is_lone_array and other.key and other.key not in taken]
+    own = {other.title: values for other in others if other.length == rows and (values := other.scalars())}
+    return Gallery(_table(columns, own), {modality or model.modality_of(features.shape[1]): parts})
 
 
-def _label_column(labels: Labels) -> Sequence[object]:
-    return labels.names() if labels.is_multi else [next(iter(names), None) for names in labels.names()]
+def _table(columns: Mapping[str, Any], own: dict[str, pa.Array]) -> pa.Table:
+    shown = {name: own.pop(name) for name in STRING_COLUMNS if name in own and pa.types.is_string(own[name].type)}
+    return with_own_columns(pa.table({**columns, **shown}), own)
 
 
 def _parts(matrix: Matrix, where: Where, counts: np.ndarray) -> Iterator[Part]:

@@ -47,15 +47,16 @@ class Fingerprints:
         card = version.card
         if name := card.stored_name(FINGERPRINTS):
             table = version.snapshot.load(name, card.files[name], read_table)
-            return cls({m: table[m].to_pylist() for m in card.modalities}, table[_STAMP].to_pylist())
+            columns = {name: table[name].to_numpy().tolist() for name in table.column_names}  # Beats `to_pylist`.
+            return cls({modality: columns[modality] for modality in card.modalities}, columns[_STAMP])
         rows = {modality: version.vectors(modality).row_of_item.tolist() for modality in card.modalities}
         keys = {m: [key_of(f"\0unknown {row}") if row >= 0 else None for row in each] for m, each in rows.items()}
         return cls(keys, [None] * card.items)
 
     def to_table(self) -> pa.Table:
         """The form in which they are stored."""
-        columns = {**self.keys, _STAMP: self.stamps}
-        return pa.table({name: pa.array(values, pa.binary(_KEY_BYTES)) for name, values in columns.items()})
+        columns = [*self.keys.items(), (_STAMP, self.stamps)]
+        return pa.table({name: pa.array(values, pa.binary(_KEY_BYTES)) for name, values in columns})
 
 
 def key_of(text: str) -> Key:

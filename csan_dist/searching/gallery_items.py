@@ -16,6 +16,7 @@ from csan_dist.searching.results import Hit
 from csan_dist.searching.version import Version
 from data_loaders.datasets.columns import free_name
 from data_loaders.datasets.items import Modality
+from data_loaders.datasets.labels import NO_CLASS, Labels
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Gallery:
     """For each item whose image cannot be read now, and which keeps the vector that it has, the cause."""
     unread: Sequence[str] = ()
     """Each folder, file or line of the source that could not be read, and so may hide any number of items."""
-    not_indexed: dict[Modality, Callable[[], np.ndarray]] = field(default_factory=dict)
+    not_indexed: Mapping[Modality, Callable[[], np.ndarray]] = field(default_factory=dict)
     """For a modality whose features the source has but the user left out, gives a sample of them."""
 
     def rows_with(self, modality: Modality) -> np.ndarray:
@@ -76,6 +77,14 @@ class Indexer:
     def known(self) -> Fingerprints:
         """The keys and stamps of the earlier version."""
         return Fingerprints.of(self.old) if self.old else Fingerprints()
+
+
+def label_column(labels: Labels) -> pa.Array:
+    """Each item's class, or the list of its classes if any item has several."""
+    if labels.is_multi:
+        return pa.array(labels.names(), pa.list_(pa.string()))
+    codes = labels.codes[:, 0]
+    return pa.array(labels.classes, pa.string()).take(pa.array(codes, mask=codes == NO_CLASS))
 
 
 def with_own_columns(items: pa.Table, columns: Mapping[str, pa.Array]) -> pa.Table:

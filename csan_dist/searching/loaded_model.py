@@ -58,7 +58,7 @@ class LoadedModel:
                 raise UserError("The query is empty.")
         features = self.encoder(version, modality).encode(queries)
         if modality == "text" and not (is_known := features.any(axis=1)).all():
-            query = queries[is_known.argmin()]
+            query = queries[int(is_known.argmin())]
             raise UserError(f"None of the words in {query!r} occurs in the texts that the model learnt from.")
         return features
 

@@ -1,9 +1,14 @@
 """Exact top-k by inner product, in bounded memory."""
 
 import os
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
 
 NO_ITEM = -1
 """Stands where there is no item: for a removed vector, and after the last result if there are fewer than k."""
@@ -62,7 +67,14 @@ def wanted_rows(allowed: np.ndarray | None) -> np.ndarray | None:
     if allowed is None:
         return None
     is_wanted = allowed[0] if len(allowed) == 1 else allowed.any(axis=0)
-    return np.flatnonzero(is_wanted) if np.count_nonzero(is_wanted) <= _MOST_GATHERED_SHARE * len(is_wanted) else None
+    return np.flatnonzero(is_wanted) if np.count_nonzero(is_wanted) <= _MOST_GATHERED_SHARE * is_wanted.size else None
+
+
+def in_threads(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    """Does each task in a thread of its own. The threads are new each time, since those of a pool die in a fork."""
+    with ThreadPoolExecutor(len(tasks)) as pool:
+        others = pool.map(work, tasks[1:])
+        return [work(tasks[0]), *others]
 
 
 def best_of(parts: list[Ranked], k: int) -> Ranked:
@@ -137,5 +149,4 @@ def _gathered_scores(queries: np.ndarray, gallery: np.ndarray, rows: np.ndarray)
 
     if len(rows) < _LEAST_PIECES_A_THREAD * THREADS * step:
         return scores_of(rows)
-    with ThreadPoolExecutor(THREADS) as pool:
-        return np.hstack(list(pool.map(scores_of, np.array_split(rows, THREADS))))
+    return np.hstack(in_threads(scores_of, np.array_split(rows, THREADS)))

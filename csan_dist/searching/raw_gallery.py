@@ -17,7 +17,7 @@ from csan_dist.encoders import TextReader
 from csan_dist.encoders.checking import check_images, texts_where
 from csan_dist.encoders.chunks import encode_rows
 from csan_dist.searching.fingerprints import Key, key_of, stamps_of
-from csan_dist.searching.gallery_items import Gallery, Indexer, Part, with_own_columns
+from csan_dist.searching.gallery_items import Gallery, Indexer, Part, label_column, with_own_columns
 from data_loaders.common.errors import UserError
 from data_loaders.datasets.items import Modality
 from data_loaders.datasets.pooling import pool_vectors
@@ -168,8 +168,7 @@ def _table(items: Collection) -> pa.Table:
         logger.info("%s", printable(note))
     columns: dict[str, Any] = {"id": items.ids}
     if items.labels.classes:
-        names = items.labels.names()
-        columns["label"] = names if items.labels.is_multi else [next(iter(of_item), None) for of_item in names]
+        columns["label"] = label_column(items.labels)
     if items.splits is not None:
         columns["split"] = pa.array([split or None for split in items.splits], pa.string())
     if any(items.captions):

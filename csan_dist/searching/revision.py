@@ -1,6 +1,6 @@
 """Works out one modality's vectors for a new version, embedding only the items whose keys the old one lacks."""
 
-from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -76,7 +76,7 @@ def revise(indexer: Indexer, gallery: Gallery, modality: Modality) -> Revision:
         modality: "image" or "text".
     """
     old = indexer.old.vectors(modality) if indexer.old and modality in indexer.known.keys else None
-    main_size, stored, unclaimed = _stored_rows(old, indexer.known.keys.get(modality, []))
+    stored = _StoredRows(old, indexer.known.keys.get(modality, []))
     model, items = indexer.model, gallery.rows_with(modality)
     # Query vectors are stored only where they differ, so that a search by id never needs the model.
     roles: list[Role] = ["gallery", "query"] if model.chain.head.has_roles else ["gallery"]
@@ -92,18 +92,18 @@ def revise(indexer: Indexer, gallery: Gallery, modality: Modality) -> Revision:
         wanted, slots = [], []
         for position, key in enumerate(part.keys):
             keys[item_list[len(rows)]] = key
-            if free := unclaimed.get(key):
-                rows.append(free.pop())
+            if (row := stored.claim(key)) >= 0:
+                rows.append(row)
                 continue
-            if key in stored:
-                copies.append((count, stored[key]))
+            if key in stored.any_row:
+                copies.append((count, stored.any_row[key]))
             elif key in computed:
                 copies.append((count, -1 - computed[key]))
             else:
                 computed[key] = count
                 wanted.append(position)
                 slots.append(count)
-            rows.append(main_size + count)
+            rows.append(stored.main_size + count)
             count += 1
         done = 0
         for features in part.features(wanted) if wanted else ():
@@ -112,22 +112,27 @@ def revise(indexer: Indexer, gallery: Gallery, modality: Modality) -> Revision:
             done += len(features)
     _copy(np.array(copies, np.int64).reshape(-1, 2), added, old)
     added = {role: matrix[:count] for role, matrix in added.items()}
-    return Revision(old, main_size, added, np.array(rows, np.int64), items, keys, len(computed))
+    return Revision(old, stored.main_size, added, np.array(rows, np.int64), items, keys, len(computed))
 
 
-def _stored_rows(old: Vectors | None, keys: list[Key | None]) -> tuple[int, dict[Key, int], dict[Key, list[int]]]:
-    """The main file's size, a row of any file for each key, and each key's rows in the main file, last first."""
-    stored: dict[Key, int] = {}
-    in_main: dict[Key, list[int]] = defaultdict(list)
-    if old is None:
-        return 0, stored, in_main
-    main_size = old.main_size
-    for key, row in zip(reversed(keys), old.row_of_item[::-1].tolist(), strict=True):
-        if key:
-            stored[key] = row
-            if row < main_size:
-                in_main[key].append(row)
-    return main_size, stored, in_main
+class _StoredRows:
+    """Finds the old vectors by their keys. Each row of the main file serves one item, so equal keys form a chain."""
+
+    def __init__(self, old: Vectors | None, keys: Sequence[Key | None]) -> None:
+        self.main_size = old.main_size if old else 0
+        rows = old.row_of_item.tolist() if old else []
+        self.any_row = dict(zip(keys, rows, strict=True))
+        self._first: dict[Key | None, int] = {}
+        self._next = [-1] * self.main_size
+        for key, row in zip(reversed(keys), reversed(rows), strict=True):
+            if 0 <= row < self.main_size:
+                self._next[row], self._first[key] = self._first.get(key, -1), row
+
+    def claim(self, key: Key) -> int:
+        """A row of the main file that has this key and no item yet, or else -1."""
+        if (row := self._first.get(key, -1)) >= 0:
+            self._first[key] = self._next[row]
+        return row
 
 
 def _copy(copies: np.ndarray, added: dict[Role, np.ndarray], old: Vectors | None) -> None:

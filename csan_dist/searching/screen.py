@@ -7,12 +7,11 @@ are left are then scored with their real vectors.
 """
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 
 import numkong
 import numpy as np
 
-from csan_dist.searching.nearest import THREADS, Ranked, top_k, top_k_of, wanted_rows
+from csan_dist.searching.nearest import THREADS, Ranked, in_threads, top_k, top_k_of, wanted_rows
 
 LEAST_BYTES = 8 << 20
 """Fewer bytes of vectors stay in the processor's cache, where a screen saves nothing."""
@@ -21,7 +20,7 @@ _MOST_QUERIES = 64  # With more, a product of floats is no longer bound by memor
 _MOST_CANDIDATES = 0.5  # If ties leave more than this share of the rows, one pass over all is the cheaper way.
 _FINE_BITS = 7  # A query is rounded twice, the second time this many bits finer, since one number may dwarf the rest.
 _BYTES_AT_ONCE = 1 << 20  # While the codes are made, this many bytes of vectors stay in the processor's cache.
-_ROWS_A_TASK = 25_000  # At most. That is a millisecond, beside which handing a task to a thread costs little.
+_ROWS_AT_ONCE = 4096  # Their codes and products stay in the processor's cache.
 _EPSILON = float(np.finfo(np.float32).eps)
 _ROUNDINGS = 4  # Making a code rounds in float32 this often, beside the one rounding for each dimension of a score.
 
@@ -38,7 +37,6 @@ class Screen:
         self._gallery, centre = gallery, (low + high) / 2
         self._step = np.maximum(high - centre, centre - low) / _LARGEST_CODE
         self._extent = np.maximum(np.abs(low), np.abs(high))
-        self._threads = ThreadPoolExecutor(THREADS)
         self._codes = np.empty(gallery.shape, np.int8)
         self._longest_code = self._longest_error = 0.0
         divisor, rows = np.where(self._step > 0, self._step, 1), max(1, _BYTES_AT_ONCE // gallery[0].nbytes)
@@ -102,15 +100,17 @@ class Screen:
         """Given all queries' coarse codes and then their fine ones. NumPy has no fast product of integers."""
         packed, count = numkong.dots_pack(terms, dtype="int8"), len(terms) // 2
         size = len(self._codes if rows is None else rows)
-        estimates, step = np.empty((count, size), np.int32), min(_ROWS_A_TASK, math.ceil(size / THREADS))
+        estimates, share = np.empty((count, size), np.int32), math.ceil(size / THREADS)
 
-        def estimate(start: int) -> None:
-            part = slice(start, start + step)
-            codes = self._codes[part] if rows is None else self._codes.take(rows[part], axis=0)
-            products = np.asarray(numkong.dots_packed(codes, packed)).T
-            np.add(products[:count], products[count:] >> _FINE_BITS, out=estimates[:, part])
+        def estimate(first: int) -> None:
+            last = min(first + share, size)
+            for start in range(first, last, _ROWS_AT_ONCE):
+                part = slice(start, min(start + _ROWS_AT_ONCE, last))
+                codes = self._codes[part] if rows is None else self._codes.take(rows[part], axis=0)
+                products = np.asarray(numkong.dots_packed(codes, packed)).T
+                np.add(products[:count], products[count:] >> _FINE_BITS, out=estimates[:, part])
 
-        list(self._threads.map(estimate, range(0, size, step)))
+        in_threads(estimate, range(0, size, share))
         return estimates
 
 

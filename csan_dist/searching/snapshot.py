@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -72,15 +72,18 @@ class Snapshot:
             size: Its size in bytes.
             read: Makes the result from the file.
         """
-        if (name, read) not in self._loaded:
-            with self._lock, self.unchanged(name):
-                file = self._folder / name
-                if not file.is_file() or file.size() != size:
-                    raise UserError(f"{file} is missing or cut off. Build the index again.")
-                if (name, read) not in self._loaded:
-                    self._loaded[name, read] = read(file)
-        loaded: Loaded = self._loaded[name, read]
-        return loaded
+        loaded: Loaded | None = self._loaded.get((name, read))
+        if loaded is not None:
+            return loaded
+        with self._lock:  # Of several threads that want a file, one reads it.
+            if (name, read) not in self._loaded:
+                with self.unchanged(name):
+                    file = self._folder / name
+                    if not file.is_file() or file.size() != size:
+                        raise UserError(f"{file} is missing or cut off. Build the index again.")
+                    loaded = read(file)
+                self._loaded[name, read] = loaded
+            return cast(Loaded, self._loaded[name, read])
 
     def made_from(self, name: str) -> dict[str, Any]:
         """A place for what is computed from a file. Like the file's content, it passes on to later snapshots."""
@@ -96,9 +99,11 @@ class Snapshot:
             in_memory: Whether to hold a copy of it, now and from here on.
         """
         if in_memory or not self._folder.is_local or (name, _read_matrix) in self._loaded:
-            self._mapped.pop(name, None)
-            self._loaded.pop((name, _map_matrix), None)
-            return self.load(name, size, _read_matrix)
+            matrix = self.load(name, size, _read_matrix)
+            if self._mapped.pop(name, None):
+                with self._lock:
+                    self._loaded.pop((name, _map_matrix), None)
+            return matrix
         self.check_mapped([name])
         matrix, self._mapped[name] = self.load(name, size, _map_matrix)
         return matrix

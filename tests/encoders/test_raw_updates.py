@@ -167,11 +167,11 @@ def test_an_approximate_index_of_images_is_measured_on_phrases_which_no_update_e
 
 def test_raw_items_are_added_by_id_or_not_at_all(follow, tmp_path):
     paths = [saved(tmp_path, picture(number), f"{number}.png") for number in range(3)]
-    follow(saved(tmp_path, "sku,image,name,price\nx,0.png,red,1\n"), text_column="name", id_column="sku")
+    follow(saved(tmp_path, "sku,name,price\n0,red,1\n"), image_column="{sku}.png", text_column="name", id_column="sku")
     index = Index(tmp_path / "index")
-    index.add({"sku": "y", "image": paths[1], "name": "blue", "price": 2})
-    index.add([{"id": "z", "image": paths[2].read_bytes()}])
-    assert [index.search(image=path, among="image", k=1).results[0].id for path in paths] == list("xyz")
+    index.add({"sku": 1, "name": "blue", "price": 2})
+    index.add([{"sku": 7, "image": paths[2].read_bytes()}])
+    assert [index.search(image=path, among="image", k=1).results[0].id for path in paths] == list("017")
     assert index.search(text="blue", among="text", where={"price": 2}).results[0].caption == "blue"
     for items, message in [
         ([{"id": "v", "image": paths[0]}, {"id": "w", "image": "gone.png"}], "gone.png is missing"),

@@ -204,12 +204,12 @@ def test_unlike_queries_get_together_what_each_gets_alone_in_any_thread(index, i
 
 
 def test_the_command_filters_and_says_when_nothing_matches(models, items, tmp_path):
-    index = built(models(), items.assign(caption="A long \x1b[2Jcaption " * 9), tmp_path)
+    index = built(models(), items.drop(columns="text").assign(caption="A long \x1b[2Jcaption " * 9), tmp_path)
     query = ["--id=item3", "--from=image", "--among=image", "--where=colour=a=b", "--where=year=2020", "--json"]
     found = index.search(id="item3", modality="image", among="image", where={"colour": "a=b", "year": 2020})
     assert json.loads(csan("search", tmp_path / "index", *query).stdout) == found.model_dump()
     assert "A long  [2Jcaption" in describe(found) and max(map(len, describe(found).splitlines())) < 120
-    nothing = index.search(id="item3", modality="image", where={"colour": "pink"})
+    nothing = index.search(id="item3", modality="image", among="image", where={"colour": "pink"})
     assert describe(nothing) == "No item matches." and nothing._repr_html_()
     with pytest.raises(UserError, match="COLUMN=VALUE"):
         parse_where(["colour"])
