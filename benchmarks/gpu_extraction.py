@@ -34,7 +34,9 @@ def measure(device: torch.device, scratch: Path) -> Iterator[Result]:
     photos, captions = _photos(scratch / "gpu-photos", counts["image"]), _captions(counts["text"])
     inputs: dict[str, Sequence[Any]] = {"image": photos, "text": captions}
     for modality, items in inputs.items():
-        encoder = load_encoder({"name": str(folder), "modality": modality}, device)
+        encoder = load_encoder(
+            {"name": str(folder), "modality": modality}, device, precision="auto", job_size=len(items)
+        )
         plain = plain_encoder(folder, modality, device)
         plain_seconds, seconds = (harness.median_seconds(partial(run, items), 3) for run in (plain, encoder.encode))
 
@@ -44,7 +46,7 @@ def measure(device: torch.device, scratch: Path) -> Iterator[Result]:
         is_in_order = (cosines.argmax(axis=1) == np.arange(len(cosines))).all()
         cosine = cosines.diagonal().mean()
         difference = f"mean cosine {cosine:.4f}{'' if is_in_order else ', but some are nearer to another item'}"
-        name = f"Extraction of {len(items):,} {modality}s"
+        name = f"Extraction of {len(items):,} {modality}s, in {encoder.precision}"
         yield Result(name, plain_seconds, seconds, difference, bool(is_in_order and cosine >= _LEAST_COSINE))
 
 

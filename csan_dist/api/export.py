@@ -45,7 +45,7 @@ def _export_model(source: Address, out: Location, storage: Address | None) -> Mo
     out.refuse_if_occupied()
     from csan_dist.api.load_model import load_model  # An index's export does without torch.
 
-    with needs_extra("export"):
+    with needs_extra("extract"):
         from csan_dist.exporting.folder import export_model
     card = export_model(load_model(source, storage=storage), out)
     inputs = {str(modality): graph.inputs for modality, graph in card.graphs.items()}

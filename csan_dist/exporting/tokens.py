@@ -17,7 +17,7 @@ _ASCII_PUNCTUATION = r"[!-/:-@\[-`{-~]"
 
 def standalone_tokenizer(encoder: TextEncoder) -> Tokenizer:
     """A tokenizer that gives what `encoder.prepare` gives, for texts that already start with the encoder's prompt."""
-    record, original = encoder.record, encoder._tokenizer
+    record, original = encoder.record, encoder.tokens.tokenizer
     refusal = UserError(f"The encoder {record['name']} cannot be exported: no tokenizer.json splits texts as it does.")
     if isinstance(original, transformers.SiglipTokenizer):
         tokenizer = _siglip_tokenizer(original)

@@ -24,7 +24,8 @@ class Predictor:
 
     def __init__(self, model: RetrievalModel) -> None:
         self._model = model
-        self._encoder = functools.cache(model.encoder)
+        # In float32, a registered version gives the same vectors on every machine, and writes no cache there.
+        self._encoder = functools.cache(functools.partial(model.encoder, precision="float32"))
         self._encoding = threading.Lock()  # MLflow's server predicts in threads, which cannot share a tokenizer.
 
     def get_raw_model(self) -> RetrievalModel:

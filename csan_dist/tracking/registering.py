@@ -24,7 +24,19 @@ if TYPE_CHECKING:
 # All that loading a model imports. The project itself travels inside the model, as code.
 _REQUIREMENTS = ("mlflow", "numpy", "psutil", "pyarrow", "pydantic", "safetensors", "torch")
 # What its encoders import besides: the project's `extract` extra.
-_ENCODER_REQUIREMENTS = ("huggingface-hub", "pillow", "pillow-heif", "sentencepiece", "transformers")
+_ENCODER_REQUIREMENTS = (
+    "huggingface-hub",
+    "onnx",
+    "onnx-ir",
+    "onnxruntime",
+    "onnxscript",
+    "pillow",
+    "pillow-heif",
+    "platformdirs",
+    "sentencepiece",
+    "tokenizers",
+    "transformers",
+)
 # MLflow's own registry answers with the first code, and Unity Catalog with the second.
 _NAME_IS_TAKEN = ("RESOURCE_ALREADY_EXISTS", "ALREADY_EXISTS")
 

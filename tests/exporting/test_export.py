@@ -176,7 +176,7 @@ def test_the_tokenizer_gives_the_encoders_own_tokens(name, models, tmp_path):
         stored, options = io.BytesIO(), {"byte_fallback": True, "hard_vocab_limit": False, "minloglevel": 2}
         sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(WORDS), model_writer=stored, **options)
         (tmp_path / "spiece.model").write_bytes(stored.getvalue())
-        encoder._tokenizer = transformers.SiglipTokenizer(str(tmp_path / "spiece.model"))
+        encoder.tokens.tokenizer = transformers.SiglipTokenizer(str(tmp_path / "spiece.model"))
     tokenizer = standalone_tokenizer(encoder)
     pieces = st.sampled_from([*WORDS, "RED", " ", "  ", "\n", ",", "'", "é", "\u72ac", "\u03a3", "\ufb01", "\u00a0"])
 

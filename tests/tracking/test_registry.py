@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -120,7 +121,11 @@ def test_served_vectors_are_the_models_own_and_bad_input_gets_400(with_encoders,
     import mlflow.pyfunc
 
     package = Store.of(Location.of(storage)).client().get_model_version("m", "1").source
-    assert "transformers==" in Path(package, "requirements.txt").read_text()
+    extras = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    listed = {Requirement(line).name for line in Path(package, "requirements.txt").read_text().split()}
+    assert listed >= {Requirement(line).name for line in extras["extract"]}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "path", list(sys.path))  # MLflow adds the model's own code.
         vectors = mlflow.pyfunc.load_model(package).predict(pd.DataFrame({"photo": [photos[0].read_bytes()]}))
