@@ -46,7 +46,8 @@ class Guard:
         await (refusal or self._app)(scope, receive, send_with_headers)
 
     def _refusal(self, request: HTTPConnection) -> Response | None:
-        headers, route = request.headers, (request.scope["method"], request.scope["path"])
+        headers, method = request.headers, request.scope["method"]
+        route = ("GET" if method == "HEAD" else method, request.scope["path"])
         if not self._access.accepts_host(headers.get("host", "")):
             detail = "The Host header does not name this service. To use that name, start it with --allow-host NAME."
             return JSONResponse({"detail": detail}, HTTPStatus.BAD_REQUEST)
