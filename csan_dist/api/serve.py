@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 from csan_dist.api.arguments import checked
 from csan_dist.runtime.devices import Device
-from csan_dist.searching.index import Index
 from csan_dist.serving.access import TOKEN_VARIABLE, Access
 from data_loaders.common.errors import needs_extra, whole_number
-from data_loaders.common.storage import Address, Location
+from data_loaders.common.storage import Address
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +45,8 @@ def serve(
 
     # The socket comes first, so that a port in use is refused before the long wait for the encoders.
     with listen(host, whole_number("The port", port, 0, _HIGHEST_PORT)) as listener:
-        follower = Follower(ServedIndex(Index(index, device=device), Location.of(index), Limits()))
+        logger.info("Loading the index and its model")
+        follower = Follower(ServedIndex.open(index, Limits(), device))
         server = server_for(create_app(follower, access))
         logger.info("Serving %s items at %s", f"{follower.current.info.items:,}", address_of(listener))
         server.run([listener])

@@ -11,14 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from csan_dist.runtime.devices import Device
 from csan_dist.searching.filters import parse_where
 from csan_dist.searching.index import Hit, Index, Results
 from csan_dist.serving.errors import RefusalError
 from csan_dist.serving.limits import Limits
 from csan_dist.serving.paths import PathHider
 from csan_dist.serving.schemas import FilterValue, Info, Item, Sample
+from csan_dist.serving.warming import prepare_text_encoder, warm_up
 from data_loaders.common.errors import UserError, first_line, needs_extra
-from data_loaders.common.storage import Location
+from data_loaders.common.storage import Address, Location
 from data_loaders.datasets.items import MODALITIES, Modality
 
 logger = logging.getLogger(__name__)
@@ -29,10 +31,10 @@ _THUMBNAILS_KEPT = 512  # About 20 MB of small ones.
 
 
 class ServedIndex:
-    """Loads an index whole, and translates between it and clients.
+    """Translates between an index and clients.
 
     Args:
-        index: The open index.
+        index: The index, preloaded.
         location: Where it is stored.
         limits: The service's limits, which `info` states.
 
@@ -42,12 +44,12 @@ class ServedIndex:
     """
 
     def __init__(self, index: Index, location: Location, limits: Limits) -> None:
-        index.preload()
         self.index, self._location = index, location
         self._items = index.read(lambda version: version.items)
         # An index is often sorted by class, so its own first items would all look alike.
         self._shuffled_rows = np.random.default_rng(0).permutation(index.card.items)
-        paths = [item["path"] for item in self._items.records(self._shuffled_rows[:_ITEMS_LOOKED_AT]) if item["path"]]
+        self._some_items = self._items.records(self._shuffled_rows[:_ITEMS_LOOKED_AT])
+        paths = [item["path"] for item in self._some_items if item["path"]]
         self._hider = PathHider([str(location), *paths])
         self._hidden_ids = {public: id for id in self._items.row_of if (public := self._hider.id(id)) != id}
         # Not a method's cache, which would refer back to this object and so delay its release.
@@ -63,10 +65,23 @@ class ServedIndex:
             limits=limits,
         )
 
+    @classmethod
+    def open(cls, address: Address, limits: Limits, device: Device = "auto") -> ServedIndex:
+        """Loads a stored index whole, ready for its first request."""
+        index = Index(address, device=device)
+        prepare_text_encoder(index)
+        served = cls(index.preload(), Location.of(address), limits)
+        warm_up(index, served._some_items)
+        return served
+
     def latest(self) -> ServedIndex:
         """Itself if the stored index is unchanged, and otherwise the stored one."""
-        index = self.index.latest()
-        return self if index is self.index else ServedIndex(index, self._location, self.info.limits)
+        if (index := self.index.latest()) is self.index:
+            return self
+        served = ServedIndex(index, self._location, self.info.limits)
+        if served.info.model_fingerprint != self.info.model_fingerprint:
+            warm_up(index, served._some_items)
+        return served
 
     def stored_id(self, public_id: str) -> str:
         """The index's id for the one that clients know."""

@@ -48,6 +48,7 @@ spec:
               valueFrom:
                 resourceFieldRef: {resource: requests.cpu}
             - {name: HF_HOME, value: /tmp/huggingface}
+            - {name: CSAN_CACHE, value: /tmp/csan}
           ports:
             - {name: http, containerPort: 8000}
           # Ten minutes, to fetch the encoder and the index.

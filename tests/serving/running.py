@@ -8,14 +8,12 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from csan_dist.searching.index import Index
 from csan_dist.serving.access import Access
 from csan_dist.serving.app import create_app
 from csan_dist.serving.following import Follower
 from csan_dist.serving.limits import Limits
 from csan_dist.serving.served_index import ServedIndex
 from csan_dist.serving.server import address_of, listen, server_for
-from data_loaders.common.storage import Location
 from tests.encoders.conftest import COLOURS, WORDS
 
 TOKEN = "a-token-for-these-tests"
@@ -26,7 +24,7 @@ ODD_ID = f"../{MARKUP}"
 @contextmanager
 def running(index, token=None, allowed_hosts=(), **limits):
     """A client of the service. Its `follower` is the service's."""
-    follower = Follower(ServedIndex(Index(index), Location.of(index), Limits(**limits)))
+    follower = Follower(ServedIndex.open(index, Limits(**limits)))
     server = server_for(create_app(follower, Access("127.0.0.1", token, allowed_hosts)))
     with listen("127.0.0.1", 0) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))

@@ -128,7 +128,7 @@ def test_the_command_serves_an_index_of_0_2_0_and_stops_cleanly():
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as service:
         try:
             printed = csan("search", INDEX_OF_0_2_0, "--id", first, "--from", "text", "--json").stdout
-            address = re.search(r"http://127\.0\.0\.1:\d+", service.stderr.readline())[0]
+            address = re.search(r"http://127\.0\.0\.1:\d+", service.stderr.readline() + service.stderr.readline())[0]
             with httpx2.Client(base_url=address, trust_env=False) as client:
                 assert client.get("/search", params={"id": first, "from": "text"}).json() == json.loads(printed)
                 assert "no text encoder" in client.get("/search?text=dog").json()["detail"]
