@@ -67,7 +67,7 @@ def race(name: str, table: pd.DataFrame, encoders: tuple[str, str], scratch: Pat
                 "-m", "csan_dist", "extract", folder / "captions.csv", "--out", out, *options
             )
             stored = pd.concat(map(pd.read_parquet, out.glob("*.parquet"))).set_index("path").loc[plain["path"]]
-            ours = {"image": np.stack(stored["image"]), "text": np.stack(np.concatenate(stored["text_vectors"].values))}
+            ours = {"image": np.stack(stored["image"]), "text": np.stack(stored["text_vectors"].explode())}
             cosines = " / ".join(f"{(ours[key] * plain[key]).sum(axis=1).mean():.4f}" for key in ours)
             precisions = " / ".join(csan_dist.inspect_dataset(out).precisions.values())
             times = [

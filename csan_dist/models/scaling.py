@@ -1,5 +1,6 @@
 """Brings features of any origin to one scale, from training rows alone."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -132,18 +133,21 @@ def find_outlier(sample: Tensor) -> tuple[int, int] | None:
     counts = sizes.sign().sum(dim=0)
     typical = (sizes.log().nan_to_num_(neginf=0).sum(dim=0) / counts.clamp_min(1)).exp()
     is_known = counts >= _LEAST_VALUES
-    for column in (is_known & (peaks > _OUTLIER_GAP**0.5 * typical)).nonzero()[:, 0].tolist():
-        values = sizes[:, column].cpu()
-        if _has_gap(values[values > 0]):
-            return int(values.argmax()), column
+    suspects = (is_known & (peaks > _OUTLIER_GAP**0.5 * typical)).nonzero()[:, 0]
+    if (has_gap := _have_gaps(sizes[:, suspects].T.cpu().numpy())).any():
+        column = int(suspects[has_gap.argmax()])
+        return int(sizes[:, column].argmax()), column
     if (rare := peaks * ~is_known).max() > _OUTLIER_GAP**2 * (peaks * is_known).max() > 0:
         return int(sizes[:, rare.argmax()].argmax()), int(rare.argmax())
     return None
 
 
-def _has_gap(values: Tensor) -> bool:
-    upper_half = values.sort().values[len(values) // 2 :]
-    return bool((upper_half[1:] > _OUTLIER_GAP * upper_half[:-1]).any())
+def _have_gaps(sizes: np.ndarray) -> np.ndarray:
+    """For each row, whether the upper half of its non-zero values has a gap. NumPy sorts far faster than torch."""
+    ascending = np.sort(np.ascontiguousarray(sizes), axis=1)
+    middle = sizes.shape[1] - (np.count_nonzero(ascending, axis=1) + 1) // 2
+    is_gap = ascending[:, 1:] / _OUTLIER_GAP > ascending[:, :-1]
+    return np.asarray((is_gap & (np.arange(sizes.shape[1] - 1) >= middle[:, None])).any(axis=1))
 
 
 def _set_length_(rows: Tensor, length: float) -> Tensor:

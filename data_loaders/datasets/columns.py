@@ -60,7 +60,8 @@ def to_matrix(column: pa.ChunkedArray) -> np.ndarray:
     vectors = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if pa.types.is_list(vectors.type):
         vectors = vectors.flatten()
-    return np.asarray(vectors.flatten().to_numpy()).reshape(-1, vectors.type.list_size)
+    # Arrow's own `to_numpy` imports pandas, which takes longer than a small dataset's first epoch.
+    return np.from_dlpack(vectors.flatten()).reshape(-1, vectors.type.list_size)
 
 
 def content_checksum(table: pa.Table) -> str:

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import onnx_ir as ir
@@ -80,9 +81,9 @@ def _quantise(model: ir.Model) -> None:
     graph = model.graph
     graph.opset_imports[_RUNTIME_DOMAIN] = 1
     for node in list(graph):
-        if node.op_type == "MatMul" and (weight := _linear_weight(node)) is not None:
+        if node.op_type == "MatMul" and (weight := _linear_weight(node.inputs[1])) is not None:
             tape = ir.tape.Tape()
-            product = _int8_product(tape, node.inputs[0], weight, f"{node.name}_int8")
+            product = _int8_product(tape, cast(ir.Value, node.inputs[0]), weight, f"{node.name}_int8")
             for constant in tape.initializers:
                 graph.register_initializer(constant)
             ir.convenience.replace_nodes_and_values(graph, node, [node], tape.nodes, node.outputs, [product])
@@ -97,12 +98,12 @@ def _quantise(model: ir.Model) -> None:
     )(model)
 
 
-def _linear_weight(product: ir.Node) -> np.ndarray | None:
-    """The weight, of shape (outputs, inputs), if the product is that of a `torch.nn.Linear`."""
-    transposition = product.inputs[1].producer()
+def _linear_weight(factor: ir.Value | None) -> np.ndarray | None:
+    """The weight, of shape (outputs, inputs), if a product's second factor is that of a `torch.nn.Linear`."""
+    transposition = factor.producer() if factor else None
     if transposition is None or transposition.op_type != "Transpose":
         return None
-    stored = transposition.inputs[0].const_value
+    stored = cast(ir.Value, transposition.inputs[0]).const_value
     return stored.numpy() if stored is not None and len(stored.shape) == 2 else None
 
 

@@ -43,7 +43,7 @@ def _is_present(normalizer: normalizers.Normalizer | None) -> bool:
 
 def _siglip_tokenizer(original: "transformers.SiglipTokenizer") -> Tokenizer:
     """transformers runs this one in Python: it drops case and punctuation, and then calls SentencePiece."""
-    stored = sentencepiece_model_pb2.ModelProto.FromString(original.sp_model.serialized_model_proto())
+    stored = sentencepiece_model_pb2.ModelProto.FromString(original.sp_model.serialized_model_proto())  # type: ignore[attr-defined]
     pieces = [(piece.piece, piece.score) for piece in stored.pieces]
     tokenizer = Tokenizer(models.Unigram(pieces, stored.trainer_spec.unk_id))
     character_map = stored.normalizer_spec.precompiled_charsmap

@@ -52,7 +52,9 @@ class Tokens:
             return np.zeros((len(texts), engine.run([self.prepare(texts[:1])]).shape[1]), np.float32)
         longest = self._record["max_tokens"]
         lengths = [longest] * len(texts) if self._record["padding"] == "max_length" else self._lengths(texts)
-        batches = batches_of_one_length({row: min(lengths[row], longest) for row in readable}, engine.batch_rows)
+        batches = batches_of_one_length(
+            {row: min(lengths[row], longest) for row in readable.tolist()}, engine.batch_rows
+        )
         encoded = engine.run(self.prepare([texts[row] for row in batch]) for batch in batches)
         vectors = np.zeros((len(texts), encoded.shape[1]), np.float32)
         vectors[np.concatenate(batches)] = encoded
