@@ -8,6 +8,7 @@ import ray
 
 from csan_dist import UserError, extract
 from csan_dist.encoders import chunks
+from csan_dist.encoders.pretrained import base
 from csan_dist.runtime.session import ray_session
 
 
@@ -21,6 +22,8 @@ def test_ray_workers_give_the_same_dataset(tiny_models, caption_table, tmp_path,
         extract, caption_table, image_encoder=str(tiny_models / "vit"), text_encoder=str(tiny_models / "bert")
     )
     run(tmp_path / "here")
+    # Workers import the code afresh, so this takes the towers from the driver alone.
+    monkeypatch.delattr(base, "Tower")
     with ray_session():
         cpus = int(ray.cluster_resources()["CPU"])
         with pytest.raises(UserError, match=f"{cpus + 1} workers"):

@@ -14,6 +14,8 @@ from typer.testing import CliRunner
 from csan_dist import UserError, extract, import_dataset
 from csan_dist.cli.app import app
 from csan_dist.encoders import chunks, load_encoder
+from csan_dist.encoders.fast.encoder import FastEncoder
+from csan_dist.encoders.pretrained import base
 
 
 @pytest.fixture
@@ -90,6 +92,28 @@ def test_the_vocabulary_comes_from_training_rows_only(run, caption_table, tmp_pa
     vocabulary = run(tmp_path / "out", text_encoder="bag-of-words").encoders["text"]["vocabulary"]
     training = rows_of(tmp_path / "out").query("split == 'train'").index
     assert {word[4:] for word in vocabulary if word.startswith("only")} == set(training)
+
+
+def test_each_tower_is_loaded_once_and_each_distinct_entry_encoded_once(run, caption_table, tmp_path, monkeypatch):
+    shutil.copy(tmp_path / "1.jpg", tmp_path / "2.jpg")
+    towers, encoded = [], {"image": [], "text": []}
+
+    def tower(folder, name, modality, real=base.Tower):
+        towers.append(modality)
+        return real(folder, name, modality)
+
+    def encode(self, items, real=FastEncoder.encode):
+        items = list(items)
+        encoded[self.record["modality"]] += items
+        return real(self, items)
+
+    monkeypatch.setattr(base, "Tower", tower)
+    monkeypatch.setattr(FastEncoder, "encode", encode)
+    run(tmp_path / "out")
+    assert sorted(towers) == ["image", "text"]
+    assert len(encoded["image"]) == 29
+    assert sorted(encoded["text"]) == sorted(set(pd.read_csv(caption_table).text))
+    np.testing.assert_array_equal(*rows_of(tmp_path / "out").image[["1", "2"]])
 
 
 def test_copies_of_a_picture_share_a_split(run, tmp_path):

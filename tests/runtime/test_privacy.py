@@ -1,4 +1,4 @@
-"""Watches a real `csan train --workers 2` in a network of its own, where any outside host looks reachable."""
+"""Watches real commands in a network of its own, where any outside host looks reachable."""
 
 import ipaddress
 import json
@@ -10,6 +10,7 @@ import sys
 
 import pytest
 
+from tests.encoders.conftest import caption_table, convertible_models, tiny_models  # noqa: F401
 from tests.support import CSAN, SMALL, as_flags
 
 # Both ends of the link stay inside the namespace, and nothing answers as the gateway.
@@ -43,7 +44,7 @@ def watch():
 
     def run(command, folder):
         # Without what conftest.py sets: the product must be quiet by itself, and MLflow's is quiet in any CI or test.
-        hidden = ("MLFLOW", "RAY", "AWS", "PYTEST", "CI", "GITHUB", "DO_NOT_TRACK")
+        hidden = ("MLFLOW", "RAY", "AWS", "PYTEST", "CI", "GITHUB", "DO_NOT_TRACK", "ORT_", "HF_")
         environment = {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
         environment["RAY_ADDRESS"] = "local"
         traced = [*ISOLATED, NETWORK + 'exec "$@"', "sh", *STRACE, "-o", folder / "trace", *command]
@@ -83,3 +84,22 @@ def test_a_run_on_ray_stays_on_loopback(watch, dataset, storage):
     assert sent
     assert listening
     assert [address for address in sent | listening if not is_loopback(address)] == []
+
+
+def test_converting_and_running_an_encoder_contacts_nobody(watch, convertible_models, caption_table, tmp_path):  # noqa: F811
+    """Also looks for the identifier and the queue of events that ONNX Runtime would keep in the home folder."""
+    script = f"""
+import os, csan_dist
+from csan_dist.encoders.fast import encoder
+os.environ["HOME"] = os.environ["XDG_CACHE_HOME"] = {str(tmp_path / "home")!r}
+encoder.CONVERSION_OPERATIONS = dict(float32=0, bfloat16=0)
+model = {str(convertible_models / "dual")!r}
+print(csan_dist.extract({str(caption_table)!r}, "data", image_encoder=model, text_encoder=model).precisions)
+csan_dist.build_index(model, "data", "index")
+csan_dist.search("index", text="a red shape")
+"""
+    (tmp_path / "home").mkdir()
+    done, sent, listening = watch([sys.executable, "-c", script], tmp_path)
+    assert done.stdout.strip() == str({"image": "int8", "text": "int8"})
+    assert (sent, listening) == (set(), set())
+    assert [path for path in (tmp_path / "home").rglob("*") if path.is_file()] == []
