@@ -27,8 +27,8 @@ CLIENTS = 8
 KILLED_EDITION = 99
 TEXT = "a red shape"
 K = 20
-TOLERANCE = 0.01
-"""Above the encoder's rounding. An item's scores in two editions differ by 0.15 on average."""
+TOLERANCE = 0.03
+"""Above the rounding of an int8 encoder. An item's scores in two editions differ by 0.15 on average."""
 _PATIENCE_SECONDS = 60
 
 # The worst moment to die: all data files are written, and the card that lists them is about to be put in place.
