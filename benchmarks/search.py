@@ -98,7 +98,7 @@ def wide_rows(data: Path, folder: Path) -> list[list[str]]:
     gallery = np.load(folder / "index" / "image-gallery.npy")
     flat, vectors, rows = faiss.IndexFlatIP(gallery.shape[1]), plain.model.embed(features, "text"), []
     flat.add(gallery)
-    for count, percent in ((1, 100), (16, 100), (1, 50), (1, 20), (1, 1)):
+    for count, percent in ((1, 100), (4, 100), (16, 100), (1, 50), (1, 20), (1, 1)):
         where = {"label": list(range(percent))} if percent < 100 else None
         theirs = _in_turn(partial(_flat_search, flat, where), vectors, count)
         expected = _flat_search(flat, where, vectors[:count]).ravel()

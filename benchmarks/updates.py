@@ -5,6 +5,7 @@ width, with one layer and random weights. The rest of an update does not depend 
 """
 
 import csv
+import shutil
 import statistics
 import time
 from collections.abc import Iterator
@@ -65,20 +66,25 @@ def prepare(folder: Path) -> None:
     csan_dist.build_index(folder / "encoder", table, folder / "index")
 
 
-def _encoding_seconds(index: Path, images: list[Path], texts: list[str]) -> tuple[float, float]:
-    """What loading the encoders takes in a process that has imported torch, and what encoding then takes."""
-    began, model = time.perf_counter(), csan_dist.Index(index).model
-    encoders = model.encoder("image"), model.encoder("text")
-    loaded = time.perf_counter()
-    encoders[0].encode(images)
-    encoders[1].encode(texts)
-    return loaded - began, time.perf_counter() - loaded
+def _copied(folder: Path, captions: dict[int, str], target: Path) -> Path:
+    """A catalog of some items, in a folder that holds no other images."""
+    for number in captions:
+        (target / image_name(number)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(folder / image_name(number), target / image_name(number))
+    return write_table(target, captions)
+
+
+def _encoding_seconds(index: Path, images: list[Path], texts: list[str]) -> float:
+    """With the encoders already loaded."""
+    model = csan_dist.Index(index).model
+    image, text = model.encoder("image"), model.encoder("text")
+    return harness.median_seconds(lambda: (image.encode(images), text.encode(texts)), 1, warm_up=0)
 
 
 def rows(folder: Path) -> Iterator[list[str]]:
     index, captions = folder / "index", {number: caption(number) for number in range(ITEMS)}
     update = partial(commands.csan, "index", folder / "encoder", folder / "catalog.csv", "--out", index, "--update")
-    seconds, version = [], csan_dist.Index(index).card.version
+    seconds, alone, version = [], [], csan_dist.Index(index).card.version
     for repeat in range(version, version + REPEATS):
         changed = range(0, ITEMS, ITEMS // CHANGED)
         for number in changed:
@@ -90,11 +96,17 @@ def rows(folder: Path) -> Iterator[list[str]]:
         changes = csan_dist.Index(index).card.changes
         if not changes or (changes.total, changes.encoded) != (CHANGED, {"image": CHANGED, "text": CHANGED}):
             raise RuntimeError(f"The update did other work than was meant: {changes}.")
+        few = _copied(folder, {number: captions[number] for number in changed}, folder / f"alone-{repeat}")
+        build = partial(commands.csan, "index", folder / "encoder", few, "--out", few.parent / "index")
+        alone.append(harness.median_seconds(build, 1, warm_up=0))
     images, texts = [folder / image_name(number) for number in changed], [captions[number] for number in changed]
-    loading, encoding = harness.in_fresh_process(_encoding_seconds, index, images, texts)
-    beyond = statistics.median(seconds) - encoding
-    shown = f"{beyond:.1f} (of which {loading:.1f} load the encoders)"
-    yield harness.target_row("100 items changed: seconds beyond their encoding", beyond, shown, under=MOST_SECONDS)
+    beyond = statistics.median(seconds) - statistics.median(alone)
+    shown = f"{beyond:.1f} ({statistics.median(seconds):.1f} against {statistics.median(alone):.1f})"
+    measure = "100 items changed: seconds beyond a command that indexes those 100 alone"
+    yield harness.target_row(measure, beyond, shown, under=MOST_SECONDS)
+    beyond = statistics.median(seconds) - harness.in_fresh_process(_encoding_seconds, index, images, texts)
+    measure = "The same, beyond loaded encoders' work, so with the start of Python, torch and transformers"
+    yield harness.target_row(measure, beyond, f"{beyond:.1f}", under=MOST_SECONDS)
     idle = harness.median_seconds(update, REPEATS, warm_up=0)
     yield harness.target_row("Nothing changed: seconds", idle, f"{idle:.1f}", under=MOST_SECONDS)
     opened = csan_dist.Index(index)

@@ -22,7 +22,8 @@ Ranked = tuple[np.ndarray, np.ndarray]
 _SCORES_AT_ONCE = 1 << 20  # 4 MB of scores, which stay in the processor's cache.
 _QUERIES_AT_ONCE = 512  # Enough for an efficient matrix product.
 _MAX_BLOCK_ROWS = 1 << 16  # The first block is partly sorted, so it stays small even for a single query.
-_GATHERED_BYTES = 1 << 19  # Rows that are picked out are copied in pieces that stay in the processor's cache.
+_FEW_QUERIES = 16  # Up to this many, products of a matrix and a vector beat one product of matrices.
+_PIECE_BYTES = 400_000  # A piece of the gallery that stays in one core's cache.
 _LEAST_PIECES_A_THREAD = 8  # Fewer take less time than starting a thread does.
 _MOST_GATHERED_SHARE = 0.33  # Picking rows out costs about three times what reading them in order does.
 
@@ -137,11 +138,25 @@ def _top_k(
 
 
 def _scores(queries: np.ndarray, stored: np.ndarray) -> np.ndarray:
-    return queries @ as_floats(stored, queries.shape[1]).T
+    """A matrix product first rearranges the gallery, which for a few queries takes longer than multiplying does.
+
+    So those take the gallery in pieces, each of which all queries then find in the cache.
+    """
+    (count, width), step = queries.shape, _piece_rows(queries)
+    gallery, pieces = as_floats(stored, width), len(stored) // step
+    if not 1 < count <= _FEW_QUERIES or pieces < _LEAST_PIECES_A_THREAD * THREADS:
+        return queries @ gallery.T
+    shares = np.array_split(gallery[: pieces * step].reshape(pieces, 1, step, width), THREADS)
+    products = in_threads(lambda share: (share @ queries[:, :, None]).swapaxes(0, 1).reshape(count, -1), shares)
+    return np.hstack([*products, np.matmul(gallery[pieces * step :], queries[:, :, None])[..., 0]])
+
+
+def _piece_rows(queries: np.ndarray) -> int:
+    return max(1, _PIECE_BYTES // queries[0].nbytes)
 
 
 def _gathered_scores(queries: np.ndarray, gallery: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    step = max(1, _GATHERED_BYTES // queries[0].nbytes)
+    step = _piece_rows(queries)
 
     def scores_of(some: np.ndarray) -> np.ndarray:
         pieces = (gallery.take(some[start : start + step], axis=0) for start in range(0, len(some), step))

@@ -53,9 +53,9 @@ def test_top_k_of_allowed_rows_is_the_head_of_their_sort(seed, size, k, share, i
     allowed, names = rng.random((1 if is_shared else 5, size)) < share, rng.permutation(size)
     with pytest.MonkeyPatch.context() as patch:
         for name, value in (
-            ("_SCORES_AT_ONCE", 20),
+            ("_SCORES_AT_ONCE", 20 + seed % 100),
             ("_QUERIES_AT_ONCE", 3),
-            ("_GATHERED_BYTES", 30),
+            ("_PIECE_BYTES", 30),
             ("_LEAST_PIECES_A_THREAD", 1),
         ):
             patch.setattr(nearest, name, value)
