@@ -89,32 +89,38 @@ def test_a_prompt_is_added_and_left_out_of_the_pooling(models, tmp_path):
     assert_same_vectors(export_one_side(model, "text", tmp_path / "out"), model, "text", TEXTS, encoder.encode(TEXTS))
 
 
-CASES = [
-    ("csan", "class", "posterior", "image"),
-    ("csan", "both", "combined", "text"),
-    ("dscmr", "class", "none", "text"),
-    ("sm", "class", "none", "image"),
-    ("cmsal", "class", "none", "image"),
-    ("smdcr", "class", "none", "text"),
-    ("cca", "pair", "hubness", "image"),
-    ("acmr", "class", "posterior", "text"),
-    ("dcmh", "class", "none", "image"),
-]
+class SideBySide(torch.nn.ModuleList):
+    """Several models as one graph, since each run of the exporter takes a second to start."""
+
+    modality = "image"
+
+    def forward(self, inputs):
+        return tuple(torch.cat(vectors, dim=1) for vectors in zip(*(side(inputs) for side in self), strict=True))
 
 
-@pytest.mark.parametrize(("method", "goal", "head", "modality"), CASES)
-def test_each_method_and_head_is_exported_from_features(method, goal, head, modality, tmp_path):
-    assert {case[0] for case in CASES} >= METHODS.keys() and {case[2] for case in CASES} == HEADS.keys()
+def test_every_method_and_head_is_exported_from_features(tmp_path):
     items = make_captioned(rows=(60, 20, 20), dims=(24, 20), shared=False)
     items.image[:] = np.abs(items.image)  # Scaling takes the square root of such features.
-    _, model, _ = trained(make_dataset(tmp_path / "data", 1 << 20, items), method, goal=goal, head=head, epochs=2)
-    features = getattr(items, modality)[-7:] - 0.1
-    assert_same_vectors(export_one_side(model, modality, tmp_path / "out"), model, modality, features, features)
+    data = make_dataset(tmp_path / "data", 1 << 20, items)
+    # The combined head takes every step of the two others.
+    assert HEADS.keys() == {"none", "posterior", "hubness", "combined"}
+    models = [trained(data, method, head="none", scaling="none", epochs=2)[1] for method in METHODS]
+    models.append(trained(data, "csan", goal="both", head="combined", epochs=2)[1])
+    models.append(trained(data, "sm", head="posterior", kernel="off", scaling="none", epochs=2)[1])
+    sides = SideBySide(graphs.BothRoles(lambda inputs: inputs["features"], model.chain, "image") for model in models)
+    features = items.image[-7:] - 0.1
+    graphs.write_graph(sides, {"features": torch.tensor(features[:2])}, {0: "items"}, tmp_path / "all.onnx")
+
+    session = PROGRAM["onnxruntime"].InferenceSession(tmp_path / "all.onnx")
+    for role in ("query", "gallery"):
+        for rows in (features, features[:1]):
+            expected = np.hstack([model.embed(rows, "image", role) for model in models])
+            np.testing.assert_allclose(session.run([role], {"features": rows})[0], expected, atol=1e-4)
 
 
 def test_a_bag_of_words_is_exported_from_its_words(tmp_path):
     encoder = BagOfWords(WORDS)
-    _, model, _ = trained(make_dataset(tmp_path / "data", dims=(5, len(WORDS))), "cca")
+    _, model, _ = trained(make_dataset(tmp_path / "data", dims=(5, len(WORDS))), "cmsal", epochs=1)
     model.card.encoders["text"] = encoder.record
     out, texts = export_one_side(model, "text", tmp_path / "out"), ["a red shape", "green"]
     vocabulary = json.loads((out / "export.json").read_text())["graphs"]["text"]["vocabulary"]

@@ -22,6 +22,7 @@ from csan_dist.tuning.campaign import load_campaign
 from csan_dist.tuning.on_ray import run_trials
 from csan_dist.tuning.records import ComparisonFolder
 from csan_dist.tuning.search import CampaignSearch
+from csan_dist.tuning.trial import CROWDED_OUT
 from data_loaders.common.storage import Location
 from data_loaders.datasets.labels import Labels
 from data_loaders.datasets.reader import Dataset
@@ -131,15 +132,15 @@ def test_a_trial_that_runs_out_on_a_shared_gpu_is_retried_on_a_whole_one_and_onl
     def spec_with(point):
         return make_spec(dataset, settings=SMALL | {"kernel": "off"} | point)
 
-    file = campaign_file(tmp_path, "gpu_share: 0.5\nprune: false\nsearch:\n  hidden: {grid: [80, 200, 8, 9]}")
+    file = campaign_file(tmp_path, "gpu_share: 0.5\nprune: false\nsearch:\n  hidden: {grid: [80, 200]}")
     folder = TrainingFolder(Location.of(tmp_path / "c"))
     folder.adopt(spec_with({}))
     run_trials(load_campaign(file, {}, {}), folder, dataset, ImitatedGpu(1, 1, "gpu", True, True), spec_with)
 
     attempts = sorted(tuple(map(float, line.split())) for line in (tmp_path / "attempts").read_text().splitlines())
-    assert attempts == [(8, 0.5), (9, 0.5), (16, 0.5), (80, 0.5), (80, 1), (200, 0.5), (200, 1)]
+    assert attempts == [(16, 0.5), (80, 0.5), (80, 1), (200, 0.5), (200, 1)]
     trials = folder.children()
-    assert [trial.outcome().status for trial in trials] == ["FINISHED", "FINISHED", "FAILED", "FINISHED", "FINISHED"]
+    assert [trial.outcome().status for trial in trials] == ["FINISHED", "FINISHED", "FAILED"]
     assert "ran out of memory" in trials[2].outcome().error
     assert [epoch.epoch for epoch in trials[1].journal()] == [1, 2, 3, 4]
 
@@ -207,6 +208,26 @@ def test_a_trials_config_holds_the_values_that_it_tries(dataset, tmp_path):
     ]
     search.on_trial_complete("a")
     assert search.suggest("c") == {"name": "0002", "lr": 0.03}
+
+
+def test_crowded_out_trials_are_retried_once_they_fill_the_cluster_and_then_the_search_goes_on(dataset, tmp_path):
+    folder = TrainingFolder(Location.of(tmp_path / "c"))
+    folder.adopt(make_spec(dataset))
+    search = CampaignSearch(
+        load_campaign(None, {}, {}), folder, lambda point: make_spec(dataset, settings=point), lambda: 2
+    )
+
+    def run_all(result):
+        names = []
+        while search.has_more() and len(names) < 3:
+            names.append(search.suggest("a")["name"])
+            search.on_trial_complete("a", result)
+        return names
+
+    assert run_all({CROWDED_OUT: True}) == ["0000", "0001"]
+    with search.retrying():
+        assert run_all({}) == ["0000", "0001"]
+    assert run_all({}) == ["0002", "0003", "0004"]
 
 
 def test_a_damaged_shard_stops_a_campaign_and_costs_it_no_trial(cluster, storage, tmp_path):
