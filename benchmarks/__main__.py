@@ -54,7 +54,7 @@ def on_real_data(data: Path, extracted_pascal: Path | None, scratch: Path) -> Ta
         "goals": lambda: module("goals").main(data, scratch, extracted_pascal),
         "unseen": lambda: module("unseen").main(data, scratch),
         "commands": lambda: module("commands").main(first("Wikipedia"), scratch),
-        "extraction": lambda: module("extraction").main(data / "pascal/captions.csv", scratch),
+        "extraction": lambda: module("extraction").main(data, scratch),
         "search": lambda: module("search").main(first("Corel5k"), first("Pascal"), scratch),
         "serving": lambda: module("serving").main(data / "pascal/captions.csv", scratch),
         "tuning": lambda: module("tuning").main(first("Wikipedia"), first("Corel5k"), scratch),
@@ -68,7 +68,7 @@ def on_real_data(data: Path, extracted_pascal: Path | None, scratch: Path) -> Ta
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("--data", type=Path, help="holds wikipedia/, pascal/ and corel5k/, each with a features.npz")
+    parser.add_argument("--data", type=Path, help="the real data sets, as docs/benchmarks.md describes them")
     parser.add_argument("--extracted-pascal", type=Path, help="the dataset that `csan extract` made of Pascal")
     parser.add_argument("--only", help="table names with commas, such as step,quality")
     arguments = parser.parse_args()
