@@ -23,7 +23,8 @@ expect.set_options(timeout=20_000)
 @pytest.fixture(scope="module")
 def browser():
     program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    assert program, "These tests need Chromium on PATH."
+    if not program:
+        pytest.skip("These tests need Chromium on PATH. .ci/run installs it.")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=[*QUIET, "--no-first-run", "--disable-gpu"])
 
