@@ -68,8 +68,8 @@ def _from_pixels(record: Mapping[str, Any]) -> Side:
 
 def _from_tokens(record: Mapping[str, Any]) -> Side:
     from csan_dist.encoders.pretrained import TextEncoder
+    from csan_dist.encoders.pretrained.standalone_tokenizer import PROBE_TEXTS, standalone_tokenizer
     from csan_dist.encoders.pretrained.tokens import POOLING_MASK
-    from csan_dist.exporting.tokens import PROBE_TEXTS, standalone_tokenizer
 
     encoder = TextEncoder(record, _CPU)
     example, probe = encoder.prepare(PROBE_TEXTS[:2]), encoder.prepare(PROBE_TEXTS)

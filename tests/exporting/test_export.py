@@ -21,9 +21,9 @@ from csan_dist import UserError
 from csan_dist.cli.app import app
 from csan_dist.encoders.bag_of_words import BagOfWords
 from csan_dist.encoders.pretrained import ImageEncoder, TextEncoder
+from csan_dist.encoders.pretrained.standalone_tokenizer import standalone_tokenizer
 from csan_dist.exporting import folder, graphs
 from csan_dist.exporting.pixels import pixel_steps
-from csan_dist.exporting.tokens import standalone_tokenizer
 from csan_dist.heads import HEADS
 from csan_dist.methods import METHODS
 from csan_dist.models.saved import RetrievalModel
