@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -69,7 +69,11 @@ class _TakingTurns:
     def __init__(self, encoder: Any) -> None:
         self.record, self._encoder, self._lock = encoder.record, encoder, threading.Lock()
 
-    def encode(self, items: Sequence[Any]) -> np.ndarray:
+    @property
+    def precision(self) -> str:
+        return str(self._encoder.precision)
+
+    def encode(self, items: Iterable[Any]) -> np.ndarray:
         with self._lock:
             return np.asarray(self._encoder.encode(items))
 

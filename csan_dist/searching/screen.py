@@ -6,7 +6,7 @@ off. A row whose estimate lies more than twice that below the k-th best cannot b
 are left are then scored with their real vectors.
 """
 
-import math
+from collections.abc import Iterator
 
 import numkong
 import numpy as np
@@ -100,17 +100,17 @@ class Screen:
         """Given all queries' coarse codes and then their fine ones. NumPy has no fast product of integers."""
         packed, count = numkong.dots_pack(terms, dtype="int8"), len(terms) // 2
         size = len(self._codes if rows is None else rows)
-        estimates, share = np.empty((count, size), np.int32), math.ceil(size / THREADS)
+        estimates = np.empty((count, size), np.int32)
 
-        def estimate(first: int) -> None:
-            last = min(first + share, size)
-            for start in range(first, last, _ROWS_AT_ONCE):
-                part = slice(start, min(start + _ROWS_AT_ONCE, last))
+        def estimate(starts: Iterator[int]) -> None:
+            for start in starts:
+                part = slice(start, start + _ROWS_AT_ONCE)
                 codes = self._codes[part] if rows is None else self._codes.take(rows[part], axis=0)
                 products = np.asarray(numkong.dots_packed(codes, packed)).T
                 np.add(products[:count], products[count:] >> _FINE_BITS, out=estimates[:, part])
 
-        in_threads(estimate, range(0, size, share))
+        # The threads draw from one iterator, so that one whose core is busy with other work holds nobody up.
+        in_threads(estimate, [iter(range(0, size, _ROWS_AT_ONCE))] * THREADS)
         return estimates
 
 
