@@ -55,6 +55,11 @@ def is_list(kind: pa.DataType) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
 
 
+def _integers(array: pa.Array) -> np.ndarray:
+    """Through DLPack, because `to_numpy` imports pandas, which takes longer than a whole search."""
+    return np.from_dlpack(array)
+
+
 class ColumnValues:
     """A column with its distinct values numbered, so that a filter compares integers.
 
@@ -69,8 +74,7 @@ class ColumnValues:
     def __init__(self, name: str, column: pa.ChunkedArray) -> None:
         cells = column.combine_chunks()
         self._name, self._size = name, len(cells)
-        # Through DLPack, because `to_numpy` imports pandas, which takes longer than a whole search.
-        self._owners = np.from_dlpack(cells.value_parent_indices()) if is_list(cells.type) else None
+        self._owners = _integers(cells.value_parent_indices()) if is_list(cells.type) else None
         members = cells.flatten() if is_list(cells.type) else cells
         members = members.dictionary_decode() if pa.types.is_dictionary(members.type) else members
         members = members.cast(pa.string()) if pa.types.is_null(members.type) else members
@@ -81,7 +85,7 @@ class ColumnValues:
         self._code_of: dict[Any, int] = {None: 0}
         values = (None if value == "" else json_value(value) for value in encoded.dictionary.to_pylist())
         codes = np.array([self._code_of.setdefault(value, len(self._code_of)) for value in values], np.int32)
-        self._codes = codes[np.from_dlpack(encoded.indices)]
+        self._codes = codes[_integers(encoded.indices)]
 
     def matching(self, wanted: Any) -> np.ndarray:
         """Finds the items that have a value.
