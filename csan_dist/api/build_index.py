@@ -3,13 +3,14 @@
 import logging
 import os
 from collections.abc import Sequence
-from functools import cache
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from csan_dist.api.arguments import checked
 from csan_dist.api.load_model import names_an_encoder, open_model
+from csan_dist.encoders import Precision
 from csan_dist.runtime.devices import Device, announce_local_device
 from csan_dist.runtime.shared_files import require_persistent
 from csan_dist.searching.card import CARD, MODEL, IndexCard, Source
@@ -46,6 +47,7 @@ def build_index(
     images: Address | None = None,
     approximate: bool = False,
     device: Device = "auto",
+    precision: Precision = "auto",
     storage: Address | None = None,
 ) -> IndexCard:
     """Embeds a gallery, and stores it as an index together with the model.
@@ -70,6 +72,7 @@ def build_index(
             the working directory.
         approximate: Whether FAISS is to answer queries, at a recall that is measured here.
         device: Where to encode and embed. "auto" takes a GPU if torch can use one.
+        precision: "auto" encodes in int8 or bfloat16 where that is quicker and keeps the vectors. "float32" never does.
         storage: The folder or URI that holds the runs. By default `$CSAN_STORAGE`, or else `./runs`.
 
     Returns:
@@ -98,14 +101,14 @@ def build_index(
             if old.card.format == 1:
                 logger.info("This index does not record what it has encoded, so its first update encodes all again.")
             loaded.to(announce_local_device(device))
-            indexer = Indexer(loaded, cache(loaded.encoder), old, keeps_stale=not force)
+            indexer = Indexer(loaded, partial(loaded.encoder, precision=precision), old, keeps_stale=not force)
             source = _with_earlier_options(source, source_of(old), is_dataset=dataset is not None)
             items = _read(gallery, indexer, source, images)
             return current.commit(indexer, items, source, approximate=approximate, force=force)
 
     target.refuse_if_occupied()
     loaded = open_model(model, storage, dataset).to(announce_local_device(device))
-    indexer = Indexer(loaded, cache(loaded.encoder))
+    indexer = Indexer(loaded, partial(loaded.encoder, precision=precision))
     items = _read(gallery, indexer, source, images)
     check_gallery(items, loaded)
     writer = VersionWriter(indexer, items)

@@ -9,6 +9,7 @@ import typer
 import csan_dist
 from csan_dist.cli import options, raw_options
 from csan_dist.cli.output import AsJson, ModelArgument, Storage, run_and_print
+from csan_dist.cli.search import speed_up_later_searches
 
 if TYPE_CHECKING:
     from csan_dist.searching.card import IndexCard
@@ -43,6 +44,7 @@ def command(
     images: raw_options.Images = None,
     approximate: Annotated[bool, typer.Option("--approximate", help="Serve a large gallery with FAISS.")] = False,
     device: options.Device = "auto",
+    precision: options.Precision = "auto",
     storage: Storage = None,
     as_json: AsJson = False,
 ) -> None:
@@ -65,10 +67,12 @@ def command(
             images=images,
             approximate=approximate,
             device=device,
+            precision=precision,
             storage=storage,
         )
 
     run_and_print(work, describe, as_json)
+    speed_up_later_searches(out, device)
 
 
 def describe(card: IndexCard) -> str:

@@ -10,6 +10,7 @@ import csan_dist
 from csan_dist.cli.options import Device
 from csan_dist.cli.output import AsJson, Storage, run_and_print
 from csan_dist.reports.text import aligned
+from csan_dist.runtime import devices
 
 if TYPE_CHECKING:
     from csan_dist.searching.results import Results
@@ -79,6 +80,22 @@ def command(
         return results
 
     run_and_print(work, describe, as_json)
+    if text:
+        speed_up_later_searches(index, device)
+
+
+def speed_up_later_searches(index: str, device: devices.Device) -> None:
+    """Has the index's text encoder converted in the background, if this machine has not done that yet.
+
+    Args:
+        index: The index's folder or URI.
+        device: The value of --device. Only a CPU runs the converted encoder.
+    """
+    from csan_dist.encoders.fast.queries import prepare_for_queries
+
+    if devices.local_device(device).type == "cpu":
+        encoders = csan_dist.Index(index).read(lambda version: version.model_card).encoders
+        prepare_for_queries(encoders.get("text"), in_background=True)
 
 
 def describe(found: Results) -> str:

@@ -20,7 +20,7 @@ def probe_images() -> list[Image.Image]:
 
 def pixel_steps(encoder: ImageEncoder) -> PixelSteps:
     """The steps that give what `encoder.prepare` gives. An encoder that takes other steps is refused."""
-    steps = _read_steps(encoder._processor.to_dict())
+    steps = _read_steps(encoder.processor.to_dict())
     if steps is None or not all(_agrees(steps, encoder, image) for image in probe_images()):
         raise UserError(
             f"The encoder {encoder.record['name']} cannot be exported: it prepares images in another way than by "

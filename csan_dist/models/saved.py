@@ -147,13 +147,13 @@ class RetrievalModel:
             raise UserError(f"The {modality} features are far larger than those that the model was trained on.")
         return vectors
 
-    def encoder(self, modality: Modality, *, precision: Precision = "auto", job_size: int | None = None) -> Encoder:
+    def encoder(self, modality: Modality, job_size: int | None = None, *, precision: Precision = "auto") -> Encoder:
         """Loads the encoder that turns a raw image or text into this model's features, on the model's device.
 
         Args:
             modality: "image" or "text".
-            precision: "auto" for the fast path, or "float32" for the reference.
             job_size: How many items will be encoded in all. By default the encoder is set up for queries.
+            precision: "auto" for the fast path, or "float32" for the reference.
         """
         if modality not in self.card.encoders:
             raise UserError(

@@ -80,6 +80,8 @@ class IndexCard(BaseModel, frozen=True):
     """Recall@10 against exact search, for each modality that FAISS serves."""
     files: dict[str, int]
     """The name of each data file, and its size in bytes."""
+    precisions: dict[Modality, list[str]] = {}
+    """For each modality whose raw items were encoded for it, the precisions in which that was done."""
     source: Source | None = None
     """What it was made from. An index of format 1 does not say."""
     left_out: dict[str, str] = {}

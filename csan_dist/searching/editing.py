@@ -53,7 +53,7 @@ def edit(
     with updating(index) as update:
         old = update.old
         old.check_built_by(model)
-        indexer, source = Indexer(model, partial(encoder, old), old), source_of(old)
+        indexer, source = Indexer(model, lambda modality, _: encoder(old, modality), old), source_of(old)
         new = None if added is None else _read_new_items(added, indexer, source)
         return update.commit(indexer, _edited(old, indexer, removed, new), source, force=True)
 

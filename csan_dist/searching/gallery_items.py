@@ -66,12 +66,24 @@ class Indexer:
 
     model: RetrievalModel
     """The model."""
-    encoder: Callable[[Modality], Encoder]
-    """Gives one of its encoders, which is loaded on the first call."""
+    load_encoder: Callable[[Modality, int], Encoder]
+    """Loads one of its encoders, for a job of so many entries."""
     old: Version | None = None
     """The version that is being updated, if any."""
     keeps_stale: bool = False
     """Whether an indexed image that cannot be read now keeps its vector. Otherwise it is left out."""
+    _encoders: dict[Modality, Encoder] = field(default_factory=dict, init=False)
+
+    def encoder(self, modality: Modality, job_size: int) -> Encoder:
+        """One of the model's encoders. The first call loads it, and its `job_size` decides the precision."""
+        if modality not in self._encoders:
+            self._encoders[modality] = self.load_encoder(modality, job_size)
+        return self._encoders[modality]
+
+    def precisions(self, modality: Modality) -> list[str]:
+        """Each precision in which an encoder has run for this index, in this version or an earlier one."""
+        earlier = self.old.card.precisions.get(modality, []) if self.old else []
+        return sorted({*earlier, *([self._encoders[modality].precision] if modality in self._encoders else [])})
 
     @cached_property
     def known(self) -> Fingerprints:

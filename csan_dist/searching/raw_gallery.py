@@ -53,9 +53,9 @@ def raw_gallery(rows: Rows, indexer: Indexer, modality: Modality | None) -> Gall
         raise UserError(f"The gallery has no {modality}s. If a column holds them, name it with --{modality}-column.")
     if modality == "text" or not has["image"] or (not modality and has["text"] and "image" not in encoders):
         return _of_texts(rows, indexer)
-    if not indexer.old:
-        indexer.encoder("image")  # If it is missing, say so before all images are checked.
     listed = by_image(rows, reads_splits=False)
+    if not indexer.old:
+        indexer.encoder("image", len(listed.images))  # If it is missing, say so before all images are checked.
     keys, stamps, causes = _image_keys(listed.images, indexer)
     earlier = _earlier_keys(listed, list(causes), indexer)
     stale = {listed.ids[row]: printable(causes.pop(row)) for row in earlier}
@@ -118,8 +118,10 @@ def _text_part(captions: Sequence[Sequence[str]], indexer: Indexer) -> tuple[Par
     known = set(indexer.known.keys.get("text", ()))
     unknown = [row for row, key in enumerate(keys) if key not in known]
     distinct = list(dict.fromkeys(text for row in unknown for text in captions[row]))
-    positions = texts_where(cast(TextReader, indexer.encoder("text")).unreadable, distinct) if distinct else []
-    bad = {distinct[position] for position in positions}
+    bad = set()
+    if distinct:
+        reader = cast(TextReader, indexer.encoder("text", len(distinct)))
+        bad = {distinct[position] for position in texts_where(reader.unreadable, distinct)}
     unreadable = [(row, number) for row in unknown for number, text in enumerate(captions[row]) if text in bad]
     for row, _ in unreadable:
         readable[row] = [text for text in captions[row] if text not in bad]
@@ -131,7 +133,7 @@ def _text_part(captions: Sequence[Sequence[str]], indexer: Indexer) -> tuple[Par
 
 def _image_features(indexer: Indexer, images: Sequence[RawImage], positions: list[int]) -> Iterator[np.ndarray]:
     for some in _in_batches(positions, _IMAGES_AT_ONCE, "images"):
-        yield encode_rows(indexer.encoder("image"), [[images[position]] for position in some])
+        yield encode_rows(indexer.encoder("image", len(positions)), [[images[position]] for position in some])
 
 
 def _text_features(indexer: Indexer, captions: Sequence[Sequence[str]], positions: list[int]) -> Iterator[np.ndarray]:
@@ -141,7 +143,7 @@ def _text_features(indexer: Indexer, captions: Sequence[Sequence[str]], position
     for some in _in_batches(positions, _TEXT_ITEMS_AT_ONCE, "texts"):
         texts = [text for position in some for text in captions[position]]
         if new := [text for text in dict.fromkeys(texts) if text not in vectors]:
-            encoded = encode_rows(indexer.encoder("text"), [[text] for text in new])
+            encoded = encode_rows(indexer.encoder("text", len(uses_left)), [[text] for text in new])
             vectors |= {text: vector.copy() for text, vector in zip(new, encoded, strict=True)}
         counts = np.array([len(captions[position]) for position in some])
         yield pool_vectors(np.stack([vectors[text] for text in texts]), counts)

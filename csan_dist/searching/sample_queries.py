@@ -45,7 +45,9 @@ def stand_ins(indexer: Indexer, gallery: Gallery, modality: Modality) -> np.ndar
         cells = ItemTable(gallery.items).values("caption")
         captions = list(dict.fromkeys(line for cell in cells if cell for line in cell.split("\n")))
         for texts in filter(None, (captions, _phrases())):
-            features = indexer.encoder("text").encode([texts[position] for position in sampled(len(texts))])
+            features = indexer.encoder("text", SAMPLE_SIZE).encode(
+                [texts[position] for position in sampled(len(texts))]
+            )
             kinds.append(features[features.any(axis=1)])
     elif modality in gallery.not_indexed:
         kinds.append(gallery.not_indexed[modality]())

@@ -97,6 +97,7 @@ class VersionWriter:
             cross_modal_dimensions=_cross_modal_dimensions(model),
             approximate_recall=self._recalls,
             files=self._files,
+            precisions={m: used for m in self.revisions if (used := self._indexer.precisions(m))},
             source=source,
             left_out=gallery.left_out,
             stale=gallery.stale,

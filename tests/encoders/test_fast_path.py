@@ -1,8 +1,13 @@
 """int8 and bfloat16 against float32, on models that are just large enough to be converted."""
 
+import json
 import shutil
+import subprocess
+import sys
+import time
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers
@@ -10,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from csan_dist import evaluate, extract, train
+from csan_dist import build_index, evaluate, extract, search, train
 from csan_dist.encoders import load_encoder
 from csan_dist.encoders.fast import encoder as choosing
 from csan_dist.encoders.fast import int8
@@ -177,3 +182,31 @@ def test_features_of_any_precision_serve_one_model(convertible_models, caption_t
     run = train(tmp_path / "quick", storage=storage, goal="class", settings={"epochs": 2})
     scores = [evaluate(run.model, tmp_path / name, storage=storage).map for name in ("quick", "exact")]
     assert scores[0] == pytest.approx(scores[1], abs=0.05)
+
+    assert build_index(run.model, caption_table, tmp_path / "index", precision="float32").precisions == {
+        "image": ["float32"],
+        "text": ["float32"],
+    }
+    Image.new("RGB", (20, 20), "yellow").save(tmp_path / "0.jpg")
+    updated = build_index(run.model, caption_table, tmp_path / "index", update=True)
+    assert updated.precisions == {"image": ["float32", "int8"], "text": ["float32"]}
+
+
+def test_the_search_command_leaves_a_conversion_that_frees_the_next_from_transformers(
+    convertible_models, caption_table, tmp_path, empty_cache
+):
+    build_index(convertible_models / "dual", caption_table, tmp_path / "index", modality="image")
+    expected = search(tmp_path / "index", text="a red shape", k=30).to_frame().set_index("id").score
+
+    def command():
+        arguments = ["-X", "importtime", "-m", "csan_dist", "search", tmp_path / "index", "--text=a red shape", "-k30"]
+        done = subprocess.run([sys.executable, *arguments, "--json"], capture_output=True, text=True, check=True)
+        scores = pd.DataFrame(json.loads(done.stdout)["results"]).set_index("id").score
+        pd.testing.assert_series_equal(scores, expected, check_like=True, atol=0.02)
+        return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+    assert not empty_cache.exists()
+    assert "transformers" in command()
+    while not list(empty_cache.glob("encoders/[!.]*/tokenizer.json")):
+        time.sleep(0.2)
+    assert "transformers" not in command()

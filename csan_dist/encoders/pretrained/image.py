@@ -33,6 +33,7 @@ class ImageEncoder(PretrainedEncoder):
     """A vision model, or the image tower of a dual encoder. Its items are paths, bytes or PIL images.
 
     Attributes:
+        processor: transformers' image processor.
         decodes_small: Whether a large JPEG is decoded at only the size that the model needs. The fast path sets it.
     """
 
@@ -54,9 +55,7 @@ class ImageEncoder(PretrainedEncoder):
 
     def _load_preprocessor(self, folder: Path) -> None:
         # Pillow is used even where torchvision is installed, because the two resize differently.
-        self._processor = transformers.AutoImageProcessor.from_pretrained(
-            folder, backend="pil", trust_remote_code=False
-        )
+        self.processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", trust_remote_code=False)
         if hasattr(self.tower.config, "mask_ratio"):
             self.tower.config.mask_ratio = 0.0  # A masked autoencoder would hide random patches.
 
@@ -65,18 +64,18 @@ class ImageEncoder(PretrainedEncoder):
 
     def _prepare_one(self, picture: Picture) -> _Arrays:
         image = read_image(picture, least_side=self._least_side())
-        size = getattr(self._processor, "size", None) or {}
+        size = getattr(self.processor, "size", None) or {}
         if size.get("shortest_edge") and not size.get("longest_edge"):
             left, top = (max(0, side - MAX_ASPECT_RATIO * min(image.size)) // 2 for side in image.size)
             image = image.crop((left, top, image.width - left, image.height - top))
         # Not tensors: torch would start threads of its own to copy them, which take the cores from the model.
-        return self._processor(images=image, return_tensors="np")
+        return self.processor(images=image, return_tensors="np")
 
     def _least_side(self) -> int | None:
         """How small a JPEG may be decoded without the processor noticing, if that is known."""
-        size = getattr(self._processor, "size", None) or {}
+        size = getattr(self.processor, "size", None) or {}
         sides = [size.get(key) or 0 for key in ("height", "width", "shortest_edge", "longest_edge")]
-        if not (self.decodes_small and any(sides) and getattr(self._processor, "do_resize", False)):
+        if not (self.decodes_small and any(sides) and getattr(self.processor, "do_resize", False)):
             return None
         return math.ceil(max(sides) * _DECODING_MARGIN)
 
