@@ -9,6 +9,8 @@ from csan_dist.tracking.store import Store, prepare_mlflow
 from data_loaders.common.storage import Location
 from tests.support import make_dataset
 
+pytest_plugins = ["tests.gcs", "tests.raw_data"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 

@@ -17,7 +17,6 @@ from PIL import Image
 
 from tests.cluster.conftest import running
 from tests.cluster.jobs import PROJECT
-from tests.encoders.conftest import tiny_models  # noqa: F401
 from tests.support import SMALL, as_flags, csan, wait_for
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900)]
@@ -178,7 +177,7 @@ def test_a_comparison_grows_the_cluster(cluster, dataset, storage):
     assert (row["runs"], row["failed"], cluster.nodes_that_worked()) == (8, 0, 2)
 
 
-def test_extraction_waits_for_its_node(cluster, tiny_models, tmp_path):  # noqa: F811
+def test_extraction_waits_for_its_node(cluster, tiny_models, tmp_path):
     rows = ["image,text,label"]
     for number in range(20):
         Image.new("RGB", (16, 16), (number, 0, 0)).save(tmp_path / f"{number}.png")

@@ -24,7 +24,7 @@ from csan_dist.encoders.fast.fidelity import is_faithful
 from csan_dist.encoders.fast.queries import QueryEncoder, prepare_for_queries
 from csan_dist.encoders.pretrained.standalone_tokenizer import standalone_tokenizer
 from csan_dist.encoders.vectors import unit_rows
-from tests.encoders.conftest import WORDS
+from tests.raw_data import WORDS
 
 TEXTS = [" ".join(np.random.default_rng(seed).choice(WORDS, 1 + seed % 4)) for seed in range(24)]
 

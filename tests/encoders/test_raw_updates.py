@@ -14,7 +14,6 @@ from csan_dist.cli.index import describe
 from csan_dist.searching import fingerprints, raw_gallery
 from data_loaders.common.storage import Location
 from tests.data_loaders.sources.raw.raw_files import picture, saved, shard
-from tests.gcs import gcs  # noqa: F401
 
 
 @pytest.fixture

@@ -28,7 +28,7 @@ from csan_dist.heads import HEADS
 from csan_dist.methods import METHODS
 from csan_dist.models.saved import RetrievalModel
 from data_loaders.common.storage import Location
-from tests.encoders.conftest import WORDS, tiny_models  # noqa: F401
+from tests.raw_data import WORDS
 from tests.support import make_captioned, make_dataset, trained
 
 ROOT, CPU = Path(__file__).parents[2], torch.device("cpu")
@@ -38,7 +38,7 @@ TEXTS = ["A red shape.", "green", "a small, blue number " * 9, "a large  shape"]
 
 
 @pytest.fixture(scope="module")
-def models(tiny_models):  # noqa: F811
+def models(tiny_models):
     return tiny_models
 
 

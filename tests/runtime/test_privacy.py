@@ -10,7 +10,6 @@ import sys
 
 import pytest
 
-from tests.encoders.conftest import caption_table, convertible_models, tiny_models  # noqa: F401
 from tests.support import CSAN, SMALL, as_flags
 
 # Both ends of the link stay inside the namespace, and nothing answers as the gateway.
@@ -86,7 +85,7 @@ def test_a_run_on_ray_stays_on_loopback(watch, dataset, storage):
     assert [address for address in sent | listening if not is_loopback(address)] == []
 
 
-def test_converting_and_running_an_encoder_contacts_nobody(watch, convertible_models, caption_table, tmp_path):  # noqa: F811
+def test_converting_and_running_an_encoder_contacts_nobody(watch, convertible_models, caption_table, tmp_path):
     """Also looks for the identifier and the queue of events that ONNX Runtime would keep in the home folder."""
     script = f"""
 import os, csan_dist

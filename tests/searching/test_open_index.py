@@ -10,7 +10,6 @@ import pytest
 import csan_dist
 from csan_dist import Index, UserError
 from data_loaders.common.storage import Location
-from tests.gcs import gcs, new_address  # noqa: F401
 from tests.support import csan
 
 STORED = Path(__file__).parents[1] / "formats" / "1" / "index"
@@ -29,7 +28,7 @@ def copy_index(address, *, reverse=False):
         (Location.of(address) / str(file.relative_to(STORED))).write(content)
 
 
-def test_a_rebuilt_folder_is_never_mixed_with_what_was_opened(new_address):  # noqa: F811
+def test_a_rebuilt_folder_is_never_mixed_with_what_was_opened(new_address):
     copy_index(new_address)
     cold, half_warm, warm = (Index(new_address) for _ in range(3))
     before = warm.search(**BY_ID)

@@ -18,7 +18,6 @@ import csan_dist
 from csan_dist import Index, UserError
 from csan_dist.searching import writing
 from data_loaders.common.storage import Location
-from tests.gcs import gcs, new_address  # noqa: F401
 from tests.support import make_dataset, make_items
 
 FORMAT_1 = Path(__file__).parents[1] / "formats" / "1"
@@ -81,7 +80,7 @@ def test_any_updates_give_what_a_fresh_build_gives(models, catalog, method, upda
             pd.testing.assert_frame_equal(found.reset_index(drop=True), expected.reset_index(drop=True), atol=1e-4)
 
 
-def test_readers_keep_their_version_and_old_files_are_cleared_away(models, catalog, tmp_path, new_address):  # noqa: F811
+def test_readers_keep_their_version_and_old_files_are_cleared_away(models, catalog, tmp_path, new_address):
     items = catalog(60)
     follow(models(), items, tmp_path, new_address)
     (Location.of(new_address) / "notes.txt").write(b"mine")

@@ -1,12 +1,11 @@
 import pytest
 
 import csan_dist
-from tests.encoders.conftest import tiny_models  # noqa: F401
 from tests.serving.running import running, write_shop
 
 
 @pytest.fixture(scope="session")
-def encoder(tiny_models):  # noqa: F811
+def encoder(tiny_models):
     return str(tiny_models / "clip")
 
 

@@ -14,7 +14,7 @@ from csan_dist.serving.following import Follower
 from csan_dist.serving.limits import Limits
 from csan_dist.serving.served_index import ServedIndex
 from csan_dist.serving.server import address_of, listen, server_for
-from tests.encoders.conftest import COLOURS, WORDS
+from tests.raw_data import COLOURS, WORDS
 
 TOKEN = "a-token-for-these-tests"
 MARKUP = "<img src=x onerror=\"document.title='ran'\"> & 'a' #1?=%20"

@@ -24,7 +24,6 @@ from csan_dist import UserError
 from csan_dist.tracking.store import Store
 from data_loaders.common.storage import Location
 from data_loaders.datasets.reader import Dataset
-from tests.encoders.conftest import caption_table, tiny_models  # noqa: F401
 from tests.support import SMALL, make_dataset, make_items, wait_for
 
 PAIRS = make_items()
@@ -81,7 +80,7 @@ def served(uri, storage):
 
 
 @pytest.fixture
-def with_encoders(caption_table, tiny_models, storage, tmp_path):  # noqa: F811
+def with_encoders(caption_table, tiny_models, storage, tmp_path):
     """A run whose model takes 8 numbers for an image and 16 for a text, and has a vector for each role."""
     encoders = {"image_encoder": str(tiny_models / "resnet"), "text_encoder": str(tiny_models / "bert")}
     csan_dist.extract(caption_table, tmp_path / "data", **encoders)

@@ -13,7 +13,6 @@ from data_loaders.sources.raw.collection import by_image
 from data_loaders.sources.raw.options import RawOptions
 from data_loaders.sources.raw.reader import local_image, read_raw
 from tests.data_loaders.sources.raw.raw_files import items, items_with_problems, picture, saved, shard
-from tests.gcs import gcs  # noqa: F401
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Tiny models with random weights, and a small set of captioned images."""
+"""Fixtures for tests with raw data: tiny models with random weights, and a small set of captioned images."""
 
 import csv
 import io

@@ -1,1 +1,0 @@
-from tests.gcs import gcs, new_address  # noqa: F401
