@@ -1,4 +1,4 @@
-"""`csan extract` against a plain transformers loop, and what the fast path does to the scores."""
+"""`csan extract` against a plain transformers loop, and `csan search --text` as a process."""
 
 import os
 import tempfile
@@ -12,14 +12,16 @@ import pandas as pd
 from PIL import Image
 
 import csan_dist
-from benchmarks import harness, plain_loop
+from benchmarks import commands, harness, plain_loop
 from csan_dist.encoders import DEFAULT_ENCODER
+from csan_dist.encoders.fast.queries import prepare_for_queries
 
 SMALL_ENCODERS = ("facebook/dinov2-small", "sentence-transformers/all-MiniLM-L6-v2")
 PASCAL_IMAGES = 150
 PHOTOS = 100
 PHOTO_SIZE = (4000, 3000)
-SEEDS = range(3)
+GALLERY_IMAGES = 20
+QUERY = "a dog on a sofa"
 
 
 @contextmanager
@@ -92,3 +94,19 @@ def main(data: Path, scratch: Path) -> None:
         ["Data", "Run", "Image / text in", "Seconds", "Plain (its loop alone)", "Speed", "Cosine", "Peak GB"],
         (row for name, (table, encoders) in cases.items() for row in race(name, table, encoders, scratch)),
     )
+
+
+def text_search(data: Path, scratch: Path) -> None:
+    """`csan search --text` as a process, before and after the text encoder is in the cache."""
+    table, index = scratch / "gallery.csv", scratch / "gallery-index"
+    every_nth_image(captions_of(data / "pascal"), GALLERY_IMAGES).to_csv(table, index=False)
+    with empty_cache():
+        csan_dist.build_index(DEFAULT_ENCODER, table, index, modality="image", precision="float32")
+        # The function, in a process of its own, since the command would start the conversion.
+        script = f"import csan_dist; csan_dist.search({str(index)!r}, text={QUERY!r})"
+        before = harness.median_seconds(lambda: harness.seconds_and_peak("-c", script), 5)
+        prepare_for_queries(csan_dist.Index(index).model.card.encoders["text"])
+        after = harness.median_seconds(lambda: commands.csan("search", index, "--text", QUERY), 5)
+    shown = f"{after / before:.2f}x ({after:.1f} s against {before:.1f} s)"
+    row = harness.target_row("`csan search --text`, over the same in transformers", after / before, shown, under=0.5)
+    harness.print_table("A text search as a process", harness.TARGET_HEADER, [row])
