@@ -1,4 +1,4 @@
-"""What the fast path does to the scores, and how the default encoder compares with its successor."""
+"""What the fast path does to the scores, and how the default encoder compares with its predecessor."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,7 +12,7 @@ from csan_dist.models.scoring import score_model
 from data_loaders.datasets.reader import Dataset
 
 SIGLIP, SIGLIP_2 = "google/siglip-base-patch16-224", "google/siglip2-base-patch16-224"
-ENCODINGS: list[tuple[str, Precision]] = [(SIGLIP, "float32"), (SIGLIP, "auto"), (SIGLIP_2, "auto")]
+ENCODINGS: list[tuple[str, Precision]] = [(SIGLIP_2, "float32"), (SIGLIP_2, "auto"), (SIGLIP, "auto")]
 SEEDS = range(3)
 
 

@@ -32,6 +32,7 @@ def main(table: str, image_name: str, text_name: str, out: str) -> None:
 
     def text_vectors(batch: list[str]) -> torch.Tensor:
         if is_dual:
+            batch = [text.lower() for text in batch]  # As SigLIP 2 was trained.
             tokens = tokenizer(batch, padding="max_length", max_length=64, truncation=True, return_tensors="pt")
             return models[text_name].get_text_features(tokens.input_ids).pooler_output
         tokens = tokenizer(batch, padding=True, truncation=True, return_tensors="pt")

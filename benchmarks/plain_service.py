@@ -29,7 +29,7 @@ def main(encoder: str, features: str) -> None:
     # both, so both are measured.
     @app.get("/threaded")
     def search(text: str, k: int = 10) -> list[dict[str, Any]]:
-        tokens = tokenizer([text], padding="max_length", truncation=True, return_tensors="pt")
+        tokens = tokenizer([text.lower()], padding="max_length", max_length=64, truncation=True, return_tensors="pt")
         with torch.inference_mode():
             query = model.get_text_features(input_ids=tokens["input_ids"]).pooler_output
         scores, rows = index.search(torch.nn.functional.normalize(query).numpy(), k)

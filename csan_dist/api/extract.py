@@ -38,7 +38,6 @@ logger = logging.getLogger(__name__)
 
 # A note is printed whenever its dataset is inspected, so it names only this many things and counts the rest.
 EXAMPLES_IN_A_NOTE = 10
-MULTILINGUAL_ENCODER = "google/siglip2-base-patch16-224"
 
 
 @checked
@@ -207,7 +206,7 @@ def _findings(reported: Iterable[tuple[Chunk, Report]], texts: Plan) -> _Finding
         if len(findings.unreadable) == texts.size:
             raise UserError(
                 f"The text encoder knows no word of any caption, such as {texts.chunks[0].entries[0]!r}. Choose a "
-                f"--text-encoder for their language, such as the multilingual {MULTILINGUAL_ENCODER}."
+                f"--text-encoder for their language, such as the multilingual {DEFAULT_ENCODER}."
             )
     return findings
 

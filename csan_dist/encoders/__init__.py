@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import numpy as np
     import torch
 
-DEFAULT_ENCODER = "google/siglip-base-patch16-224"
+DEFAULT_ENCODER = "google/siglip2-base-patch16-224"
 BAG_OF_WORDS = "bag-of-words"
 
 Precision = Literal["auto", "float32"]

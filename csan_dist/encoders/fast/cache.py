@@ -18,7 +18,7 @@ from csan_dist.encoders.fast.processor import weight_bits
 logger = logging.getLogger(__name__)
 
 # Raise this when a change to the conversion makes the stored models unfit.
-_VERSION = 1
+_VERSION = 2
 # These entries of a record describe a dataset, and not how the model runs.
 _NOT_OF_THE_MODEL = ("dim", "captions")
 

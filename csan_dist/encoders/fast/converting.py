@@ -1,5 +1,6 @@
 """Puts an encoder's int8 model into the cache."""
 
+import gc
 import logging
 import os
 from contextlib import suppress
@@ -41,8 +42,8 @@ def convert_into_cache(encoder: PretrainedEncoder) -> None:
 def _fill(conversion: Conversion, encoder: PretrainedEncoder) -> None:
     try:
         int8.convert(encoder, _example(encoder), conversion.model)
-        engine = Int8Engine(conversion.model, for_queries=True)
-        is_fit_for_queries = isinstance(encoder, TextEncoder) and _passes_probes(encoder, engine)
+        gc.collect()  # The graph's nodes refer to each other, and hold a copy of all weights.
+        is_fit_for_queries = _passes_probes(encoder, Int8Engine(conversion.model, for_queries=True))
     except (OSError, MemoryError):
         raise  # These may pass, so they must not be remembered.
     except Exception as error:  # The exporter's and the runtime's errors have no common type.
@@ -68,7 +69,7 @@ def _example(encoder: PretrainedEncoder) -> Inputs:
     return wide
 
 
-def _passes_probes(encoder: TextEncoder, engine: Int8Engine) -> bool:
+def _passes_probes(encoder: PretrainedEncoder, engine: Int8Engine) -> bool:
     """Queries are encoded without the float32 model at hand, so they rely on this check."""
-    needs_only_tokens = encoder.record.get("pools_prompt", True)
+    needs_only_tokens = isinstance(encoder, TextEncoder) and encoder.record.get("pools_prompt", True)
     return needs_only_tokens and is_faithful(encoder.encode(PROBE_TEXTS, engine), encoder.encode(PROBE_TEXTS))
