@@ -44,7 +44,8 @@ class QueryEncoder:
         self.record = dict(record)
         self._engine = Int8Engine(conversion.model, for_queries=True)
         self._tokenizer = Tokenizer.from_file(str(conversion.tokenizer))
-        self._unusual_ids = set(self._tokenizer.get_added_tokens_decoder())
+        added = self._tokenizer.get_added_tokens_decoder()
+        self._special_ids = {code for code, token in added.items() if token.special}
 
     def encode(self, items: Iterable[str]) -> np.ndarray:
         """See `Encoder.encode`."""
@@ -72,7 +73,7 @@ class QueryEncoder:
         """Whether it has tokens, and none of them is the unknown token or another special one."""
         tokens = self._tokenizer.encode(text, add_special_tokens=False)
         ids = tokens.ids[: sum(tokens.attention_mask)]
-        return bool(ids) and self._unusual_ids.isdisjoint(ids)
+        return bool(ids) and self._special_ids.isdisjoint(ids)
 
     @cached_property
     def _tokens(self) -> "Tokens":
