@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 APT := apt-get -qq -o Dir::State::Lists=$(CURDIR)/.venv/wordnet/lists -o Dir::Cache=$(CURDIR)/.venv/wordnet
 
-.PHONY: install demo test test-cluster lint
+.PHONY: install demo test test-slow test-cluster lint
 
 install: .venv/installed
 
@@ -16,6 +16,9 @@ demo: install
 
 test: install .venv/nltk_data
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-slow: install
+	$(BIN)/pytest -m slow
 
 # WordNet 3.0, where NLTK looks for it. Debian's package is unpacked, not installed, so this needs no root.
 .venv/nltk_data: | install

@@ -18,6 +18,7 @@ runpy.run_module("benchmarks", run_name="__main__")
 """
 
 
+@pytest.mark.slow
 def test_it_runs_without_ray_mlflow_or_downloads(tmp_path):
     variables = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path), "CUDA_VISIBLE_DEVICES": ""}
     command = [sys.executable, "-c", WITHOUT_RAY_OR_MLFLOW, "--only", "gpu"]

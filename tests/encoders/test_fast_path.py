@@ -192,6 +192,7 @@ def test_features_of_any_precision_serve_one_model(convertible_models, caption_t
     assert updated.precisions == {"image": ["float32", "int8"], "text": ["float32"]}
 
 
+@pytest.mark.slow
 def test_the_search_command_leaves_a_conversion_that_frees_the_next_from_transformers(
     convertible_models, caption_table, tmp_path, empty_cache
 ):

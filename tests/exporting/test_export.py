@@ -156,7 +156,7 @@ def test_a_graph_that_disagrees_with_the_model_is_refused_and_nothing_is_written
 )
 def test_the_stated_steps_give_the_encoders_own_pixels(processor, models, photos):
     encoder = ImageEncoder({"name": str(models / "resnet"), "modality": "image"}, CPU)
-    encoder._processor = processor
+    encoder.processor = processor
     pixels = [PROGRAM["pixel_values"](photo, pixel_steps(encoder).model_dump()) for photo in photos]
     np.testing.assert_allclose(pixels, encoder.prepare(photos)["pixel_values"], atol=1e-5)
 
@@ -170,7 +170,7 @@ def test_the_stated_steps_give_the_encoders_own_pixels(processor, models, photos
 )
 def test_an_encoder_that_takes_other_steps_is_refused(processor, models):
     encoder = ImageEncoder({"name": str(models / "resnet"), "modality": "image"}, CPU)
-    encoder._processor = processor
+    encoder.processor = processor
     with pytest.raises(UserError, match="prepares images in another way"):
         pixel_steps(encoder)
 

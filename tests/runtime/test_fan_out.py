@@ -129,6 +129,7 @@ def test_a_worker_that_cannot_see_the_run_refuses_to_work(tmp_path):
         results_of(abs, [1], workers=1, files=SharedFiles(Location.of(tmp_path / "run"), []))
 
 
+@pytest.mark.slow
 def test_a_group_uses_gloo_and_is_not_restarted_after_an_error_that_would_repeat(tmp_path):
     def work(device, rank, size):
         total = torch.tensor(rank + 1)

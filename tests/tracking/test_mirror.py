@@ -34,6 +34,7 @@ def test_training_outlives_a_dead_server_and_sync_replays_it_once(dataset, stora
     assert len(client.search_model_versions()) == 1
 
 
+@pytest.mark.slow
 def test_runs_started_together_on_a_fresh_store_all_arrive(dataset, tmp_path):
     command = [*CSAN, "train", dataset.location.path, "--storage", tmp_path, "--json", *as_flags(SMALL)]
     processes = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(3)]

@@ -41,6 +41,7 @@ def test_a_kill_while_the_database_is_created_leaves_none(tmp_path, monkeypatch)
     assert not (tmp_path / "mlflow.db").exists()
 
 
+@pytest.mark.slow
 def test_a_half_made_database_is_named_and_its_remedy_brings_the_runs_back(dataset, storage, tmp_path):
     for name in ("older", "newer"):
         csan_dist.train(dataset.location.path, storage=storage, settings=SMALL, name=name)

@@ -47,6 +47,7 @@ def children_in_mlflow(storage, run_id):
     return client, parent, sorted(runs, key=lambda run: run.info.run_name)
 
 
+@pytest.mark.slow
 def test_a_killed_campaign_resumes_with_no_trial_lost_or_repeated(dataset, storage, request):
     settings = SMALL | {"epochs": 12}
     command = [*CSAN, "tune", dataset.location.path, "--storage", storage, "--name", "c", "--trials", "9"]
@@ -101,6 +102,7 @@ def test_a_diverged_trial_ends_alone_and_only_the_winner_sees_test(cluster, stor
     assert {file.path for file in client.list_artifacts(result.run_id)} >= {"report.html", "best.yaml"}
 
 
+@pytest.mark.slow
 def test_a_stopped_two_worker_trial_frees_its_workers_for_the_next(cluster, dataset, storage, tmp_path):
     file = campaign_file(tmp_path, "workers: 2\nsearch:\n  lr: {grid: [1e-9, 0.02]}")
     settings = SMALL | {"kernel": "off", "epochs": 100, "patience": 100, "lr": 0.01}
@@ -178,6 +180,7 @@ def test_a_comparison_reports_its_runs_and_resumes(cluster, dataset, storage, tm
     assert "cca:paper" in Location.of(csan_dist.report(storage / "c").report).read().decode()
 
 
+@pytest.mark.slow
 def test_the_ablation_drops_one_term_at_a_time(cluster, dataset, storage):
     result = csan_dist.compare([dataset.location.path], ablate=True, seeds=1, settings=SMALL, storage=storage, name="c")
     settings = [run.spec().settings for run in TrainingFolder(Location.of(storage / "c")).children()]
@@ -230,6 +233,7 @@ def test_crowded_out_trials_are_retried_once_they_fill_the_cluster_and_then_the_
     assert run_all({}) == ["0002", "0003", "0004"]
 
 
+@pytest.mark.slow
 def test_a_damaged_shard_stops_a_campaign_and_costs_it_no_trial(cluster, storage, tmp_path):
     data = make_dataset(tmp_path / "data").location.path
     shard = tmp_path / "data/train-00000.parquet"
