@@ -35,8 +35,8 @@ def figures(runs: Sequence[tuple[Path, int]]) -> Iterator[str]:
         for split, scores in scored.items():
             scores.append(score_model(model, dataset, split))
     for trained in scored.values():
-        for scores in ([run.untrained for run in trained], trained):
-            yield " / ".join(f"{fmean(getattr(run, key) for run in scores):.3f}" for key in ("mean_recall", "map"))
+        for group in ([run.untrained for run in trained if run.untrained], trained):
+            yield " / ".join(f"{fmean(getattr(run, key) for run in group):.3f}" for key in ("mean_recall", "map"))
 
 
 def rows(data: Path, scratch: Path) -> Iterator[list[str]]:

@@ -142,7 +142,7 @@ def _rows(data: Path, scratch: Path, pascal: Path) -> Iterator[list[str]]:
 
 
 def main(data: Path, scratch: Path, extracted_pascal: Path | None) -> None:
-    """Pascal's raw files are extracted first, which takes a quarter of an hour, unless a dataset of them is given."""
+    """Pascal's raw files are extracted first, which takes some minutes, unless a dataset of them is given."""
     pascal = extracted_pascal or Path(
         csan_dist.extract(data / "pascal/captions.csv", scratch / "pascal-siglip").dataset
     )
