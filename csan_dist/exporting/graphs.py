@@ -1,9 +1,6 @@
 """Writes a torch module as an ONNX file, and checks that the file computes what the module does."""
 
-import logging
-import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import get_args
 
@@ -13,6 +10,7 @@ import onnxscript  # noqa: F401 (torch's exporter needs it, and a user who lacks
 import torch
 from torch import Tensor, nn
 
+from csan_dist.encoders.quiet_exporter import quiet_exporter
 from csan_dist.models.chain import Chain
 from data_loaders.common.errors import UserError, first_line
 from data_loaders.datasets.items import Modality, Role
@@ -56,7 +54,7 @@ def write_graph(module: BothRoles, example: Inputs, free_axes: Mapping[int, str]
         file: Where to write. Weights of over 2 GB go into a second file beside it.
     """
     try:
-        with _quietly():
+        with quiet_exporter():
             program = torch.onnx.export(
                 module.eval(),
                 kwargs={"inputs": dict(example)},
@@ -88,14 +86,3 @@ def check_graph(file: Path, inputs: Inputs, expected: Mapping[Role, np.ndarray])
         (computed,) = session.run([role], {name: tensor.numpy() for name, tensor in inputs.items()})
         if np.isclose(computed, vectors, rtol=_TOLERANCE, atol=_TOLERANCE).mean() < _LEAST_SHARE_CLOSE:
             raise UserError(f"This model cannot be exported: {file.name} would give other vectors than it does.")
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporter warns of its own internals, and of libraries that it did not need."""
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(logging.NOTSET)

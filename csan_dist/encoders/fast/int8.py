@@ -4,10 +4,7 @@ Weights have a scale for each output. Activations are scaled as the model runs, 
 A few tokens of a transformer have huge activations, and one scale for all tokens would leave the others few levels.
 """
 
-import logging
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +17,7 @@ from safetensors import safe_open
 from csan_dist.encoders.engines import Inputs
 from csan_dist.encoders.fast.processor import weight_bits
 from csan_dist.encoders.pretrained import PretrainedEncoder
+from csan_dist.encoders.quiet_exporter import quiet_exporter
 
 _OPSET = 23
 # By a record's `padding`: an image model has none, and its shapes are fixed, which is the quickest to convert.
@@ -41,7 +39,7 @@ def convert(encoder: PretrainedEncoder, example: Inputs, file: Path) -> None:
     """
     free_axes = _FREE_AXES[encoder.record.get("padding")]
     shapes = tuple(dict.fromkeys(free_axes, torch.export.Dim.DYNAMIC) for _ in example)
-    with _quiet_exporter():
+    with quiet_exporter():
         program = torch.onnx.export(
             _ByPosition(encoder, list(example)).eval(),
             # The exporter would take two inputs that are the same tensor for one.
@@ -64,19 +62,6 @@ class _ByPosition(torch.nn.Module):
 
     def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
         return self.encoder.unscaled(dict(zip(self._names, inputs, strict=True)))
-
-
-@contextmanager
-def _quiet_exporter() -> Iterator[None]:
-    """The exporter warns of things that do not concern us, such as a missing torchvision."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logger.setLevel(level)
 
 
 def _quantise(model: ir.Model, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""Runs a converted model with ONNX Runtime. This is the only module that imports it."""
+"""Runs a converted model with ONNX Runtime."""
 
 import os
 from collections.abc import Iterable, Mapping
